@@ -76,7 +76,7 @@ class TaskArgs:
     exp_name: str = SCRIPT  # a label in the run folder's name
     seed: int = 1  # a seed repeats exactly on a CPU
     hidden_sizes: tuple[int, ...] = (64, 64)  # widths of the hidden layers
-    policy_bias: float = 1.0  # the policy head's starting bias; a larger one explores nearer the middle
+    policy_bias: float = 1.5  # the policy head's starting bias; a larger one explores nearer the middle
     norm_obs: bool = True  # standardise observations, other than images, with running statistics
     norm_reward: bool = True  # divide rewards by the running spread of the return
     frame_stack: int = 4  # for images: how many of the latest frames the agent sees
@@ -95,11 +95,11 @@ class PPOArgs:
     num_steps: int = 256  # steps of each environment in a batch (T)
     num_minibatches: int = 16  # gradient steps in an epoch
     update_epochs: int = 10  # passes over each batch
-    gamma: float = 0.995  # discount
-    gae_lambda: float = 0.95  # 0 trusts the critic, 1 trusts the rewards
+    gamma: float = 0.993  # discount
+    gae_lambda: float = 0.9  # 0 trusts the critic, 1 trusts the rewards
     norm_adv: bool = True  # standardise advantages in each minibatch
     clip_coef: float = 0.2  # how far the probability ratio may leave 1 (epsilon)
-    clip_vloss: bool = True  # clip the value's change by the same amount
+    clip_vloss: bool = False  # clip the value's change by the same amount
     ent_coef: float = 0.0  # weight of the entropy bonus
     vf_coef: float = 0.5  # weight of the value loss
     max_grad_norm: float = 0.5  # longer gradients are scaled down to this
