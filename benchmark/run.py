@@ -71,6 +71,8 @@ def main(
     ]
     waiting = [job for job in jobs if not ((result := read_result(folder, job)) and result.finished)]
     print(f"{len(jobs) - len(waiting)} of {len(jobs)} runs are already finished in {folder}", flush=True)
+    if len(waiting) < len(jobs):
+        print("They stand even if a script has changed since. New --results and --runs folders train afresh.")
 
     cores = psutil.cpu_count() or 1
     workers = workers or max(1, min(cores, len(waiting)))
