@@ -65,4 +65,5 @@ def test_training_ends_at_the_peers_weights(script, env_id, env_kwargs, monkeypa
     rewards, _, _, terminated, truncated = np.concatenate([arguments[:5] for arguments, _ in estimates], axis=1)
     assert rewards.any() and terminated.any() and truncated.any()
     assert read_curves()["losses/clipfrac"][:, 1].any()
-    assert (ours - theirs).norm() < 0.01 * (theirs - start).norm()
+    # Rounding makes 0.0004% of difference, and a missing bootstrap at the frame cap 0.7%.
+    assert (ours - theirs).norm() < 0.001 * (theirs - start).norm()
