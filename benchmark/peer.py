@@ -1,26 +1,70 @@
-"""Stable-Baselines3's PPO, set up from the flags of one of our scripts.
+"""Stable-Baselines3's PPO with the settings of one of our scripts. Each flag is honoured or refused.
 
-python -m benchmark.peer ppo_discrete --env-id Acrobot-v1 --run-dir runs/peer
+python -m benchmark.peer ppo_discrete --env-id Acrobot-v1 --run-dir runs/sb3
 """
 
 import importlib
+import json
+import re
 import sys
+from dataclasses import fields
+from datetime import datetime
+from math import ceil, inf
+from pathlib import Path
 from typing import Any
 
+import gymnasium as gym
 import torch
 from stable_baselines3 import PPO
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.env_util import make_atari_env, make_vec_env
+from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv, VecFrameStack, VecNormalize
+
+from benchmark.suites import SCRIPTS, BenchmarkError
+
+# Any flag that is in neither of these is refused, so that one added to a script cannot be ignored here.
+_HONOURED = {
+    *("env_id", "env_kwargs", "exp_name", "seed", "hidden_sizes", "norm_obs", "norm_reward", "total_timesteps"),
+    *("learning_rate", "anneal_lr", "num_envs", "num_steps", "num_minibatches", "update_epochs", "gamma"),
+    *("gae_lambda", "norm_adv", "clip_coef", "ent_coef", "vf_coef", "max_grad_norm", "target_kl"),
+    *("cuda", "device", "num_threads", "torch_deterministic", "run_dir", "stop_at", "typed_flags"),
+    "plain",  # it has no speed tricks to turn off
+}
+_HONOURED_VALUES: dict[str, tuple[Any, ...]] = {
+    "env_backend": ("auto", "serial", "workers"),
+    "precision": ("auto", "float32"),
+    "value_learning_rate": (None,),
+    **dict.fromkeys(("clip_vloss", "shared_trunk", "compile", "capture_video", "track"), (False,)),
+}
+
+
+def _check_flags(script: Any, args: Any) -> None:
+    defaults = script.Args()
+    for name in (option.name for option in fields(args)):
+        value = getattr(args, name)
+        given = value != getattr(defaults, name) or name in getattr(args, "typed_flags", ())
+        if given and name not in _HONOURED and value not in _HONOURED_VALUES.get(name, ()):
+            flag = f"--{name.replace('_', '-')}" + ("" if isinstance(value, bool) else f" {value}")
+            raise BenchmarkError(f"Stable-Baselines3's PPO cannot honour {flag} here: leave it out")
+
+
+def _choose_backend(args: Any) -> str:
+    return "workers" if getattr(args, "env_backend", None) == "workers" else "serial"
 
 
 def make_peer_envs(script: Any, args: Any) -> VecEnv:
-    # The peer seeds its environments seed + i, so seeds are spread out to keep its runs independent.
+    # It seeds its environments seed + i, so seeds are spread out to keep its runs independent.
     settings = {"n_envs": args.num_envs, "seed": 1000 * args.seed, "env_kwargs": args.env_kwargs}
+    settings["vec_env_cls"] = SubprocVecEnv if _choose_backend(args) == "workers" else DummyVecEnv
     if script.SCRIPT == "ppo_atari":
-        kind = SubprocVecEnv if args.env_backend == "workers" else DummyVecEnv
-        return VecFrameStack(make_atari_env(f"ale_py:{args.env_id}", vec_env_cls=kind, **settings), 4)
+        env_id = args.env_id if ":" in args.env_id else f"ale_py:{args.env_id}"
+        settings["env_kwargs"] = args.env_kwargs | {"frameskip": 1}  # as in ours: the wrappers do the skipping
+        return VecFrameStack(make_atari_env(env_id, **settings), 4)
     envs = make_vec_env(args.env_id, **settings)
+    if script.SCRIPT == "ppo_continuous_beta" and is_image_space(envs.observation_space):
+        envs.close()
+        raise BenchmarkError("Stable-Baselines3's PPO cannot honour --frame-stack and --action-repeat on images here")
     if args.norm_obs or args.norm_reward:
         return VecNormalize(envs, norm_obs=args.norm_obs, norm_reward=args.norm_reward, gamma=args.gamma)
     return envs
@@ -28,10 +72,11 @@ def make_peer_envs(script: Any, args: Any) -> VecEnv:
 
 def make_peer(script: Any, args: Any) -> PPO:
     """The same task, network, batch and epochs. For continuous actions its policy is a Gaussian."""
+    _check_flags(script, args)
     if args.num_threads:
         torch.set_num_threads(args.num_threads)
     atari = script.SCRIPT == "ppo_atari"
-    return PPO(
+    model = PPO(
         "CnnPolicy" if atari else "MlpPolicy",
         make_peer_envs(script, args),
         learning_rate=lambda remaining: args.learning_rate * (max(remaining, 0) if args.anneal_lr else 1),
@@ -47,33 +92,60 @@ def make_peer(script: Any, args: Any) -> PPO:
         ent_coef=args.ent_coef,
         vf_coef=0.5 * args.vf_coef,  # our value loss holds a factor of 0.5, and its does not
         max_grad_norm=args.max_grad_norm,
+        target_kl=args.target_kl and args.target_kl / 1.5,  # it stops at 1.5 times what it is given
         policy_kwargs={} if atari else {"net_arch": list(args.hidden_sizes)},
         seed=1000 * args.seed,
         device=script.choose_device(args),
     )
+    torch.backends.cudnn.deterministic = args.torch_deterministic  # its seeding sets both
+    torch.backends.cudnn.benchmark = not args.torch_deterministic
+    return model
 
 
 class EpisodeRows(BaseCallback):
-    """Collects the rows of an episodes.csv."""
+    """Collects the rows of an episodes.csv, and ends the run at a step."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, stop_at: float = inf) -> None:
         super().__init__()
+        self.stop_at = stop_at
         self.rows: list[str] = []
 
     def _on_step(self) -> bool:
         for info in self.locals["infos"]:
             if episode := info.get("episode"):
                 self.rows.append(f"{self.num_timesteps},{episode['r']},{episode['l']}\n")
-        return True
+        return self.num_timesteps < self.stop_at
+
+
+def _train(script: Any, args: Any) -> None:
+    _check_flags(script, args)
+    script.resolve_args(args)  # refuses the values that the script would
+    name = f"{args.env_id}__{args.exp_name}__{args.seed}__sb3__{datetime.now():%Y%m%d-%H%M%S-%f}"
+    folder = Path(args.run_dir or Path("runs", re.sub(r"[^\w.-]", "_", name))).expanduser()
+    if (folder / "episodes.csv").exists():
+        raise BenchmarkError(f"{folder} already holds a run: choose another --run-dir")
+    try:
+        model = make_peer(script, args)
+    except (gym.error.Error, ImportError, ValueError, AssertionError) as error:
+        raise BenchmarkError(f"Stable-Baselines3's PPO cannot run {args.env_id}: {error}") from error
+    folder.mkdir(parents=True, exist_ok=True)
+    episodes = EpisodeRows(stop_at=ceil(args.stop_at / args.batch_size) * args.batch_size if args.stop_at else inf)
+    model.learn(args.num_iterations * args.batch_size, callback=episodes)
+    setup = {"device": str(model.device), "precision": "float32", "backend": _choose_backend(args)}
+    (folder / "setup.json").write_text(json.dumps(setup))
+    (folder / "episodes.csv").write_text(script.EPISODES_HEADER + "".join(episodes.rows))
+    print(f"Stable-Baselines3 with {script.SCRIPT}'s settings: {model.num_timesteps} steps, in {folder}")
 
 
 def main() -> None:
-    script = importlib.import_module(sys.argv[1])
-    args = script.parse_args(sys.argv[2:])
-    episodes = EpisodeRows()
-    make_peer(script, args).learn(args.num_iterations * args.batch_size, callback=episodes)
-    args.run_dir.mkdir(parents=True, exist_ok=True)
-    (args.run_dir / "episodes.csv").write_text(script.EPISODES_HEADER + "".join(episodes.rows))
+    name = "".join(sys.argv[1:2]).removesuffix(".py")
+    if name not in SCRIPTS:
+        sys.exit(f"error: name one of {', '.join(SCRIPTS)} first, and then its flags")
+    script = importlib.import_module(name)
+    try:
+        _train(script, script.parse_args(sys.argv[2:]))
+    except (BenchmarkError, OSError, script.RunError) as error:
+        sys.exit(f"error: {error}")
 
 
 if __name__ == "__main__":
