@@ -1,1 +1,1 @@
-"""Measures the scripts: learning curves against references, and speed against a peer."""
+"""Measures the scripts: learning curves, comparisons of variants, and speed beside Stable-Baselines3."""

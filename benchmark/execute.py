@@ -7,13 +7,14 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
 import psutil
-import torch
 
-from benchmark.machine import ROOT, describe_machine
+from benchmark._code import hash_job
+from benchmark._folders import read_checkpoint, read_episodes
+from benchmark._pieces import begin_piece, describe_pieces
+from benchmark.machine import ROOT
 from benchmark.results import Result, last_100_curve, write_result
-from benchmark.suites import Job
+from benchmark.suites import BenchmarkError, Job
 
 
 @dataclass
@@ -29,20 +30,35 @@ def log_path(job: Job, place: Workplace) -> Path:
 
 
 def execute(job: Job, place: Workplace) -> int:
-    """Start or resume the job, and return its exit status. The peer has no checkpoints, and starts again."""
+    """Start or resume the job, and return its exit status. Stable-Baselines3 has no checkpoints, and starts again."""
+    job.folder(place.runs).mkdir(parents=True, exist_ok=True)
+    try:
+        status = _run_piece(job, place)
+        store(job, place, status)
+    except BenchmarkError as error:  # into the log, which is where the user is sent, also from a cluster
+        with log_path(job, place).open("a", encoding="utf-8") as log:
+            print(f"error: {error}", file=log)
+        return 1
+    return status
+
+
+def _run_piece(job: Job, place: Workplace) -> int:
     folder = job.folder(place.runs)
-    folder.mkdir(parents=True, exist_ok=True)
-    with open(folder / "pieces.jsonl", "a") as pieces:
-        print(json.dumps(describe_machine()), file=pieces)
-    flags = [*job.flags, f"--resume={folder}" if (folder / "checkpoint.pt").exists() else f"--run-dir={folder}"]
-    if place.stop_at and place.stop_at < job.task.steps:
+    code, resuming = hash_job(job), (folder / "checkpoint.pt").exists()
+    if job.code not in ("", code):
+        raise BenchmarkError(f"{job.task.script} was edited after the comparison began; run the command again")
+    if job.peer:
+        for name in ("episodes.csv", "pieces.jsonl"):
+            (folder / name).unlink(missing_ok=True)
+    saved = read_checkpoint(folder) if resuming else {}
+    begin_piece(folder, code, saved.get("global_step", 0), saved.get("setup", {}))
+    flags = [*job.flags, f"--resume={folder}" if resuming else f"--run-dir={folder}"]
+    if not job.peer and place.stop_at and place.stop_at < job.task.steps:
         flags.append(f"--stop-at={place.stop_at}")
     search_path = os.pathsep.join(filter(None, [str(ROOT), os.getenv("PYTHONPATH")]))
     variables = os.environ | {"OMP_NUM_THREADS": str(place.threads), "PYTHONPATH": search_path}
     with log_path(job, place).open("a") as log:
-        status = subprocess.call([sys.executable, *job.program, *flags], stdout=log, stderr=log, env=variables)
-    store(job, place, status)
-    return status
+        return subprocess.call([sys.executable, *job.program, *flags], stdout=log, stderr=log, env=variables)
 
 
 def store(job: Job, place: Workplace, status: int) -> None:
@@ -51,21 +67,19 @@ def store(job: Job, place: Workplace, status: int) -> None:
         if status:
             return
         reached, count, finished = steps, None, True
+        setup = json.loads((folder / "setup.json").read_text()) if (folder / "setup.json").exists() else {}
     elif (folder / "checkpoint.pt").exists():
-        saved = torch.load(folder / "checkpoint.pt", weights_only=True)
-        reached, count, settings = saved["global_step"], saved["num_episodes"], saved["settings"]
-        finished = (
-            reached >= steps or reached + settings["num_envs"] * settings["num_steps"] > settings["total_timesteps"]
-        )
+        saved = read_checkpoint(folder)
+        reached, count, setup = saved["global_step"], saved["num_episodes"], saved["setup"]
+        batch_size = saved["settings"]["num_envs"] * saved["settings"]["num_steps"]
+        finished = reached >= steps or reached + batch_size > (job.task.schedule or steps)
     else:
         return
-    if count == 0:
+    if not reached:
         return
-    episodes = np.loadtxt(folder / "episodes.csv", delimiter=",", skiprows=1, max_rows=count, ndmin=2)
-    pieces = [json.loads(line) for line in (folder / "pieces.jsonl").read_text().splitlines()]
-    notes = {name: "; ".join(dict.fromkeys(piece[name] for piece in pieces)) for name in pieces[0]}
-    notes = {"command": job.command, **notes, "status": "finished" if finished else "partial"}
-    write_result(place.results, job, Result(notes, last_100_curve(episodes, steps, reached)))
+    notes = {"command": job.command, **describe_pieces(folder, reached, setup), "steps": str(reached)}
+    notes["status"] = "finished" if finished else "partial"
+    write_result(place.results, job, Result(notes, last_100_curve(read_episodes(folder, count), steps, reached)))
 
 
 def stop_children() -> list[psutil.Process]:

@@ -4,6 +4,7 @@ import csv
 import re
 import tomllib
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,7 @@ import numpy as np
 from benchmark.suites import BenchmarkError, Task
 
 COLUMNS = ["step", "mean_return", "std_return"]
+_GROUPED = re.compile(r"-?[1-9]\d{0,2}([.,]\d{3})+")  # may hold a thousands separator
 
 
 @dataclass
@@ -36,25 +38,65 @@ def read_published(task: Task) -> list[Reference]:
 
 def read_overlays(task: Task, folder: Path) -> list[Reference]:
     """Every Task-vN.csv under the folder, at any depth."""
-    if not folder.is_dir():
-        raise BenchmarkError(f"--overlay {folder} is not a folder")
-    paths = [path for path in sorted(folder.rglob("*.csv")) if without_version(path.stem) == without_version(task.name)]
+    paths = [path for path in _list_files(folder) if _is_overlay(path, task)]
     return [Reference(path.relative_to(folder).with_suffix("").as_posix(), read_curve(path)) for path in paths]
 
 
+def _list_files(folder: Path) -> list[Path]:
+    if not folder.is_dir():
+        raise BenchmarkError(f"--overlay {folder} is not a folder")
+    return [path for path in sorted(folder.rglob("*")) if path.is_file() and not path.name.startswith(".")]
+
+
+def _is_overlay(path: Path, task: Task) -> bool:
+    same_task = without_version(path.stem.lower()) == without_version(task.name.lower())
+    return same_task and path.suffix.lower() in (".csv", ".tsv")
+
+
 def read_curve(path: Path) -> np.ndarray:
+    """Rows of step, mean and spread, from a table as a script or a spreadsheet saves it."""
     try:
-        lines = csv.reader(path.read_text(encoding="utf-8-sig").splitlines())
-        header, *rows = [row for row in lines if "".join(row).strip()] or [[]]
-        names = [name.strip().lower() for name in header]
-        if not set(COLUMNS) <= set(names) or not rows:
-            raise ValueError("it needs the comma-separated header step,mean_return,std_return,runs and then rows")
-        for row in rows:
-            if len(row) != len(names):
-                raise ValueError(f"the row {','.join(row)} does not have {len(names)} cells")
-        curve = np.array([[float(row[names.index(name)]) for name in COLUMNS] for row in rows])
-        if not np.isfinite(curve).all() or (curve[:, 0] % 1).any():
-            raise ValueError("steps must be whole numbers, and returns finite")
-    except ValueError as error:
+        cells = _read_cells(path.read_text(encoding="utf-8-sig").splitlines())
+        # One cell such as 1,5 shows that the file's commas are decimal; 1,234 alone could be either.
+        decimal_comma = any("," in cell and not _GROUPED.fullmatch(cell) for row in cells.values() for cell in row)
+        curve = np.array([_read_row(line, row, decimal_comma) for line, row in cells.items()])
+    except UnicodeError as error:
+        raise BenchmarkError(f"cannot read {path}: save it as UTF-8") from error
+    except (ValueError, csv.Error) as error:
         raise BenchmarkError(f"cannot read {path}: {error}") from error
     return curve[curve[:, 0].argsort()]
+
+
+def _read_cells(lines: list[str]) -> dict[int, list[str]]:
+    """The cells under COLUMNS, by line number. Titles above the header and empty rows are passed over."""
+    for start, delimiter in product(range(len(lines)), ",;\t"):
+        names = [name.strip().lower() for name in next(csv.reader([lines[start]], delimiter=delimiter))]
+        if set(COLUMNS) <= set(names):
+            break
+    else:
+        raise ValueError("it needs the header step,mean_return,std_return,runs")
+    cells = {}
+    for line, row in enumerate(csv.reader(lines[start + 1 :], delimiter=delimiter), start + 2):
+        if "".join(row).strip():
+            if len(row) != len(names):
+                raise ValueError(f"line {line} has {len(row)} cells, and the header has {len(names)}")
+            cells[line] = [row[names.index(name)].strip() for name in COLUMNS]
+    if not cells:
+        raise ValueError("it has no rows under its header")
+    return cells
+
+
+def _read_row(line: int, cells: list[str], decimal_comma: bool) -> list[float]:
+    step, mean, spread = cells
+    numbers = []
+    for name, cell in zip(COLUMNS, [step, mean, spread or "0"], strict=True):  # one run has no spread
+        problem = f"line {line}: {name} is {cell!r}"
+        if ("." if decimal_comma else ",") in cell or (name == "step" and _GROUPED.fullmatch(cell)):
+            raise ValueError(f"{problem}: write numbers with a decimal point and no thousands separator")
+        try:
+            numbers.append(float(cell.replace(",", ".")))
+        except ValueError:
+            raise ValueError(f"{problem}, not a number") from None
+        if not np.isfinite(numbers[-1]) or (name == "step" and numbers[-1] % 1):
+            raise ValueError(f"{problem}: steps must be whole numbers, and returns finite")
+    return numbers

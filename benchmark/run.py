@@ -3,7 +3,6 @@
 python -m benchmark.run quick
 """
 
-import signal
 import sys
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor, as_completed
@@ -13,9 +12,10 @@ import psutil
 import tyro
 from tqdm import tqdm
 
+from benchmark._cli import run_command
 from benchmark.execute import Workplace, execute, log_path, stop_children
 from benchmark.report import write_report
-from benchmark.results import read_result
+from benchmark.results import _REPLACED, read_result
 from benchmark.suites import SUITES, BenchmarkError, Job, list_jobs, read_suite
 
 
@@ -31,6 +31,49 @@ def run_here(jobs: list[Job], place: Workplace, workers: int) -> Iterator[tuple[
             pool.shutdown(wait=False, cancel_futures=True)
             stop_children()
             raise
+
+
+def _train(
+    jobs: list[Job],
+    runs: Path,
+    results: Path,
+    stop_at: int | None,
+    workers: int | None,
+    threads: int | None,
+    slurm_partition: str | None,
+    slurm_minutes: int,
+    slurm_gpus: int,
+) -> int:
+    """Carry on the jobs that are not finished, here or on Slurm, and return how many failed."""
+    if any(count is not None and count < 1 for count in (stop_at, workers, threads, slurm_minutes)):
+        raise BenchmarkError("--stop-at, --workers, --threads and --slurm-minutes must be above 0")
+    waiting = [job for job in jobs if not ((result := read_result(results, job)) and result.finished)]
+    print(f"{len(jobs) - len(waiting)} of {len(jobs)} runs are already finished in {results}", flush=True)
+
+    cores = psutil.cpu_count() or 1
+    workers = workers or max(1, min(cores, len(waiting)))
+    threads = threads or (1 if slurm_partition else max(1, cores // workers))
+    place = Workplace(runs.absolute(), results.absolute(), threads, stop_at)
+    if slurm_partition and waiting:
+        from benchmark.slurm import run_on_slurm  # submitit is for POSIX systems only
+
+        outcomes = run_on_slurm(waiting, place, slurm_partition, slurm_minutes, slurm_gpus)
+    else:
+        outcomes = run_here(waiting, place, workers)
+    failures, replaced = 0, set((results / _REPLACED).glob("*.csv"))
+    try:
+        for job, status in tqdm(outcomes, total=len(waiting), unit="run", disable=None):
+            tqdm.write(f"{job.name}: " + (_explain_failure(log_path(job, place)) if status else "done"))
+            failures += status != 0
+    finally:
+        for path in sorted(set((results / _REPLACED).glob("*.csv")) - replaced):
+            print(f"A new run took the place of an earlier result, which is kept as {path}")
+    return failures
+
+
+def _explain_failure(log: Path) -> str:
+    last = log.read_text(errors="replace").splitlines()[-1:] if log.exists() else []
+    return "\n  ".join([f"failed, see {log}", *(line for line in last if line.startswith("error:"))])
 
 
 def main(
@@ -52,7 +95,7 @@ def main(
     Args:
         suite: quick, classic, continuous or atari
         tasks: only these tasks of the suite
-        peer: also run Stable-Baselines3's PPO, where the suite asks for it
+        peer: also run Stable-Baselines3's PPO with our settings, where the suite asks for it
         results: the folder for curves and the report
         runs: the folder for checkpoints and logs
         suite_file: the tasks, flags and seeds
@@ -63,40 +106,15 @@ def main(
         slurm_minutes: a Slurm job's time limit, at which it saves and queues again
         slurm_gpus: GPUs for each Slurm job
     """
-    if any(count is not None and count < 1 for count in (stop_at, workers, threads, slurm_minutes)):
-        raise BenchmarkError("--stop-at, --workers, --threads and --slurm-minutes must be above 0")
     chosen, folder = read_suite(suite_file, suite, tasks), results.absolute() / suite
     jobs = [
         job for by_peer in ([False, True] if peer else [False]) for task in chosen for job in list_jobs(task, by_peer)
     ]
-    waiting = [job for job in jobs if not ((result := read_result(folder, job)) and result.finished)]
-    print(f"{len(jobs) - len(waiting)} of {len(jobs)} runs are already finished in {folder}", flush=True)
-    if len(waiting) < len(jobs):
-        print("They stand even if a script has changed since. New --results and --runs folders train afresh.")
-
-    cores = psutil.cpu_count() or 1
-    workers = workers or max(1, min(cores, len(waiting)))
-    place = Workplace(runs.absolute(), folder, threads or (1 if slurm_partition else max(1, cores // workers)), stop_at)
-    if slurm_partition and waiting:
-        from benchmark.slurm import run_on_slurm  # submitit is for POSIX systems only
-
-        outcomes = run_on_slurm(waiting, place, slurm_partition, slurm_minutes, slurm_gpus)
-    else:
-        outcomes = run_here(waiting, place, workers)
-    failures = 0
-    for job, status in tqdm(outcomes, total=len(waiting), unit="run", disable=None):
-        tqdm.write(f"{job.name}: " + (f"failed, see {log_path(job, place)}" if status else "done"))
-        failures += status != 0
+    failures = _train(jobs, runs, folder, stop_at, workers, threads, slurm_partition, slurm_minutes, slurm_gpus)
     # The report on disk covers the whole suite; the exit status, only what was asked for.
     verdicts = write_report(read_suite(suite_file, suite), folder, folder)
     return int(failures > 0 or any(verdicts[task.env_id] != "pass" for task in chosen))
 
 
 if __name__ == "__main__":
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
-        sys.exit(tyro.cli(main))
-    except (BenchmarkError, OSError) as error:
-        sys.exit(f"error: {error}")
-    except KeyboardInterrupt:
-        sys.exit("Stopped. The same command carries on.")
+    run_command(main)

@@ -1,0 +1,19 @@
+"""Runs a function as a command, with a sentence in place of a traceback for the user's own faults."""
+
+import signal
+import sys
+from collections.abc import Callable
+
+import tyro
+
+from benchmark.suites import BenchmarkError
+
+
+def run_command(main: Callable[..., int]) -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the runs save, as after Ctrl-C
+    try:
+        sys.exit(tyro.cli(main))
+    except (BenchmarkError, OSError) as error:
+        sys.exit(f"error: {error}")
+    except KeyboardInterrupt:
+        sys.exit("Stopped. The same command carries on.")
