@@ -1,0 +1,113 @@
+"""Writes the page that sets variants side by side: a table and a plot for each task, and a table over all."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from benchmark._markdown import escape, format_cells, format_image, format_interval, format_table
+from benchmark._statistics import TOO_FEW, Scores, estimate_improvement, estimate_iqm, judge_difference
+from benchmark.plot import _plot_variants
+from benchmark.results import Result
+from benchmark.suites import BenchmarkError, _file_name
+
+TITLE = "# Comparison of variants"
+METHOD = (
+    "A run's score is the mean return of its last 100 training episodes. IQM is the interquartile mean over seeds. "
+    "P(beats baseline) is the probability that a run of the variant scores more than a run of the baseline. "
+    "Intervals are 95% bootstrap intervals. The plots show the mean over seeds and its standard deviation."
+)
+HEADER = ["Variant", "Runs", "IQM", "Interval", "P(beats baseline)", "Interval", "Verdict"]
+
+
+class Runs(NamedTuple):
+    """One variant on one task."""
+
+    results: list[Result]
+    expected: int
+
+    @property
+    def scores(self) -> np.ndarray:
+        return np.array([result.curve[-1, 1] for result in self.results if result.finished and len(result.curve)])
+
+    @property
+    def fault(self) -> str:
+        """Why there can be no verdict: the runs that are missing may well be the bad ones."""
+        if not self.expected:
+            return "not run"
+        if any(result.finished and not len(result.curve) for result in self.results):
+            return "no finished episode"
+        return "incomplete" if len(self.scores) < self.expected else ""
+
+
+def check_request(names: Sequence[str], out: Path) -> None:
+    """Refuse, before any work, what would spoil the page or another file."""
+    if not names:
+        raise BenchmarkError("give at least one --variant; the first is the baseline")
+    for name in names:
+        if not name.strip() or not name.isprintable():
+            raise BenchmarkError(f"the variant name {name!r} must be one line of visible text")
+        if names.count(name) > 1:
+            raise BenchmarkError(f"two variants are named {name}")
+    page = out / "README.md"
+    if page.exists() and not page.read_bytes().startswith(TITLE.encode()):
+        raise BenchmarkError(f"{page} is not a comparison, and would be overwritten: choose another --out")
+
+
+def write_comparison(tasks: dict[str, dict[str, Runs]], steps: dict[str, int], notes: list[str], out: Path) -> None:
+    """Write README.md and the plots, and print the tables. Each task lists every variant, the baseline first."""
+    out.mkdir(parents=True, exist_ok=True)
+    parts, images = [], []
+    for env_id, variants in tasks.items():
+        scores = {name: [runs.scores] for name, runs in variants.items()}
+        parts += [f"## {escape(env_id)}, at {steps[env_id]:,} steps", format_variants([variants], scores)]
+        curves = {name: [result for result in runs.results if len(result.curve)] for name, runs in variants.items()}
+        if any(curves.values()):
+            _plot_variants(env_id, curves, out / f"{_file_name(env_id)}.png")
+            images.append(format_image(env_id, _file_name(env_id)))
+            parts.append(images[-1])
+    if len(tasks) > 1:
+        groups = list(tasks.values())
+        scale = "Each task's scores are scaled so that its worst run is 0 and its best is 1."
+        parts += ["## All tasks", scale, format_variants(groups, scale_scores(groups))]
+    if any(f"| {TOO_FEW} |" in part for part in parts):
+        parts.append("Too few seeds to tell: a verdict takes 4 seeds a side on one task, or 3 over several tasks.")
+    parts.append("\n".join(f"- {escape(note)}" for note in notes))
+    (out / "README.md").write_text("\n\n".join([TITLE, METHOD, *parts]).rstrip() + "\n", encoding="utf-8")
+    print(*(part for part in parts if part not in images), f"The report is {out / 'README.md'}", sep="\n\n")
+
+
+def scale_scores(tasks: list[dict[str, Runs]]) -> dict[str, list[np.ndarray]]:
+    scaled: dict[str, list[np.ndarray]] = {name: [] for name in tasks[0]}
+    for variants in tasks:
+        every = np.concatenate([runs.scores for runs in variants.values()])
+        for name, runs in variants.items():
+            scaled[name].append((runs.scores - every.min()) / (np.ptp(every) or 1) if len(every) else every)
+    return scaled
+
+
+def format_variants(tasks: list[dict[str, Runs]], scores: dict[str, list[np.ndarray]]) -> str:
+    baseline = next(iter(scores))
+    faults = {name: next((task[name].fault for task in tasks if task[name].fault), "") for name in scores}
+    rows = []
+    for name, own in scores.items():
+        runs = f"{sum(map(len, own))} of {sum(task[name].expected for task in tasks)}"
+        iqm, chance = ["", ""], ["", ""]
+        if has_every_task(own):
+            estimate = estimate_iqm(own)
+            digits = 1 if abs(estimate.value) >= 10 else 3
+            iqm = [f"{estimate.value:,.{digits}f}", format_interval(estimate, digits)]
+        if name == baseline:
+            verdict = ", ".join(filter(None, ["baseline", faults[name]]))
+        elif faults[name] or faults[baseline]:
+            verdict = faults[name] or f"baseline: {faults[baseline]}"
+        else:
+            estimate, verdict = estimate_improvement(own, scores[baseline]), judge_difference(own, scores[baseline])
+            chance = [f"{estimate.value:.2f}", "" if verdict == TOO_FEW else format_interval(estimate, 2)]
+        rows.append(format_cells([escape(name), runs, *iqm, *chance, verdict]))
+    return format_table(HEADER, rows)
+
+
+def has_every_task(scores: Scores) -> bool:
+    return all(len(task) for task in scores)

@@ -1,0 +1,171 @@
+import os
+from pathlib import Path
+
+import pytest
+import torch
+import tyro
+
+pytest.importorskip("matplotlib")
+pytest.importorskip("scipy")
+
+from benchmark import compare, draw, plot
+from benchmark.machine import ROOT
+from benchmark.suites import BenchmarkError, Job, Task
+
+COMMON = ["--tasks", "CartPole-v1", "--steps", "2.56e2", "--seeds", "1", "--workers", "1"]
+COMMON += ["--flags=--num-envs 1 --num-steps 64 --gamma 0.5"]
+ODD_NAME = "_../a|b $\\x$ *=1"
+
+
+def call(module, *words):
+    return tyro.cli(module.main, args=[str(word) for word in words])
+
+
+def read_rows(out):
+    lines = Path(out, "README.md").read_text("utf-8").splitlines()
+    return [line[2:-2].split(" | ") for line in lines if line.startswith("| ") and not line.startswith("| Variant")]
+
+
+def make_run(folder, seed, score, env_id="A-v0", steps=100, **settings):
+    """An episode every ten steps, whose return is the score."""
+    Path(folder).mkdir(parents=True)
+    rows = [] if score is None else [f"{step},{score},10\n" for step in range(10, steps + 1, 10)]
+    settings |= {"env_id": env_id, "seed": seed, "num_envs": 1, "num_steps": 10}
+    torch.save({"global_step": steps, "num_episodes": len(rows), "settings": settings}, f"{folder}/checkpoint.pt")
+    torn = "110,9"  # a killed run's last row, which its checkpoint does not count
+    Path(folder, "episodes.csv").write_text("global_step,episodic_return,episodic_length\n" + "".join(rows) + torn)
+
+
+def test_an_edited_copy_is_trained_resumed_skipped_and_after_an_edit_trained_afresh(capsys):
+    copy = Path("my copy.py")
+    copy.write_bytes((ROOT / "ppo_discrete.py").read_bytes())
+    words = [*COMMON, "--variant", ODD_NAME, "'my copy.py' --gamma 0.9"]
+    assert call(compare, *words, "--stop-at", 128) == 0
+    assert read_rows("runs/compare")[0][1:] == ["0 of 1", "", "", "", "", "baseline, incomplete"]
+
+    assert call(compare, *words) == 0
+    [folder] = Path("runs/compare/runs").iterdir()
+    saved = torch.load(folder / "checkpoint.pt")
+    assert (saved["global_step"], saved["settings"]["gamma"], saved["settings"]["num_steps"]) == (256, 0.9, 64)
+    assert "step 128 of 256" in (folder / "output.log").read_text()
+    [trained] = read_rows("runs/compare")
+    assert call(draw, "--variant", ODD_NAME, folder) == 0
+    assert read_rows("runs/draw") == [trained] and trained[1] == "1 of 1"
+
+    capsys.readouterr()
+    copy.write_bytes(b"# only a comment\n" + copy.read_bytes())
+    assert call(compare, *words) == 0
+    assert "1 of 1 runs are already finished" in capsys.readouterr().out
+
+    copy.write_bytes(b"raise SystemExit('error: my edit')\n" + copy.read_bytes())
+    assert call(compare, *words) == 1
+    assert "error: my edit" in capsys.readouterr().out
+    assert read_rows("runs/compare")[0][1] == "0 of 1"  # the earlier code's result does not stand in
+
+
+@pytest.mark.skipif(os.name == "nt", reason="Slurm is for POSIX systems")
+def test_a_comparison_runs_under_submitit_and_keeps_the_result_of_other_flags(monkeypatch, capsys):
+    submitit = pytest.importorskip("submitit")
+    executor, folders = submitit.AutoExecutor, []
+
+    def local_executor(folder, **_):
+        folders.append(folder)
+        return executor(folder, cluster="local")
+
+    monkeypatch.setattr(submitit, "AutoExecutor", local_executor)
+    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+    name = Job(Task("CartPole-v1", "ppo_discrete", 1, [1], None, variant="plain"), 1).name
+    earlier = "# command: other flags\n# status: finished\nstep,mean_return\n10,1.000\n"
+    Path("out/results").mkdir(parents=True)
+    Path(f"out/results/{name}.csv").write_text(earlier)
+    assert call(compare, *COMMON, "--variant", "plain", "ppo_discrete", "--slurm-partition", "any", "--out", "out") == 0
+    assert folders and read_rows("out")[0][:2] == ["plain", "1 of 1"]
+    [kept] = Path("out/results/replaced").iterdir()
+    assert kept.read_text() == earlier and f"kept as {kept}" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        (["--variant", "a", "ppo_discrete", "--variant", "a", "ppo_atari"], "two variants are named a"),
+        (["--variant", " ", "ppo_discrete"], "visible text"),
+        (["--variant", "a", "missing.py"], "cannot read the script missing.py"),
+        (["--variant", "a", "python mine.py"], "variant a: script must"),
+        (["--variant", "a", "ppo_discrete --seed 7"], "variant a: flags cannot hold --seed"),
+        (["--variant", "a", "ppo_discrete --env-kwargs '{"], "variant a: No closing quotation"),
+        (["--variant", "a", "ppo_discrete", "--steps", "1.5"], "whole numbers"),
+        (["--variant", "a", "ppo_discrete", "--tasks", "A-v0", "A-v0"], "overwrite each other"),
+        (["--variant", "a", "ppo_discrete", "--out", "."], "would be overwritten"),
+    ],
+)
+def test_a_mistake_is_refused_before_anything_is_written(words, cause):
+    Path("README.md").write_text("# My project")
+    with pytest.raises(BenchmarkError, match=cause):
+        call(compare, *COMMON, *words)
+    assert [path.name for path in Path().iterdir()] == ["README.md"]
+
+
+def test_variant_names_get_files_of_their_own_inside_the_folder():
+    names = ["a b", "a_b", "A_b", "../a", "a\\b:c", "é" * 300]
+    files = [Job(Task("A-v0", "ppo_discrete", 1, [1], None, variant=name), 1).name for name in names]
+    for file in files:
+        Path(file).touch()
+    assert len({path.name.casefold() for path in Path().iterdir()}) == len(names)
+
+
+def test_tables_and_legends(monkeypatch):
+    for seed in range(1, 5):
+        for env_id, scale in [("A-v0", 10), ("B-v0", 1000)]:
+            make_run(f"base/{env_id}-{seed}", seed, scale * seed, env_id)
+            make_run(f"odd/{env_id}-{seed}", seed, scale * (seed + 7), env_id)
+    figures, save = [], plot.Figure.savefig
+    monkeypatch.setattr(plot.Figure, "savefig", lambda *args, **more: (figures.append(args[0]), save(*args, **more)))
+    call(draw, "--variant", "1e-3", "base", "--variant", ODD_NAME, *Path("odd").iterdir())
+    rows = read_rows("runs/draw")
+    assert rows[0] == ["1e-3", "4 of 4", "25.0", "10.0 to 40.0", "", "", "baseline"]
+    assert rows[1][0] == r"\_../a\|b \$\\x\$ \*=1"
+    assert rows[1][1:] == ["4 of 4", "95.0", "80.0 to 110.0", "1.00", "1.00 to 1.00", "better"]
+    assert [row[1:3] for row in rows[4:]] == [["8 of 8", "0.150"], ["8 of 8", "0.850"]]
+    assert [text.get_text() for text in figures[0].legends[0].get_texts()] == ["1e-3, 4 seeds", f"{ODD_NAME}, 4 seeds"]
+    assert sorted(os.listdir("runs/draw")) == ["A-v0.png", "B-v0.png", "README.md"]
+
+
+@pytest.mark.parametrize(
+    ("last", "flags", "verdict", "notice"),
+    [
+        ({}, [], "too few seeds to tell", "a verdict takes 4 seeds"),
+        ({"score": None}, [], "no finished episode", "2 of 3"),
+        ({"steps": 50}, [], "too few seeds to tell", "cut at step 50"),
+        ({"steps": 50}, ["--steps", "1e2"], "incomplete", "2 of 3"),
+        ({"steps": 0}, [], "incomplete", "at 100 steps"),
+        ({"gamma": 0.5}, [], "too few seeds to tell", "differ in gamma"),
+    ],
+)
+def test_what_cannot_be_told_is_said(last, flags, verdict, notice, capsys):
+    for seed in (1, 2, 3):
+        make_run(f"a/{seed}", seed, seed)
+        make_run(f"b/{seed}", seed, **{"score": 10 + seed, "gamma": 0.9} | (last if seed == 3 else {}))
+    call(draw, "--variant", "a", "a", "--variant", "b", "b", *flags)
+    assert read_rows("runs/draw")[1][-2:] == ["", verdict]
+    assert notice in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        ("--variant a", "needs run folders"),
+        ("--variant a nowhere", "nowhere is not a folder"),
+        ("--variant a one --variant b one", "in both a and b"),
+        ("--variant a one twin", "both seed 1"),
+        ("--variant a damaged", "not a checkpoint"),
+        ("--variant a short", "1 of the 10 episodes"),
+        ("--variant a one --steps 0", "--steps must"),
+    ],
+)
+def test_folders_that_cannot_be_drawn_are_named(words, cause):
+    for folder in ("one", "twin", "damaged", "short"):
+        make_run(folder, 1, 1)
+    Path("damaged/checkpoint.pt").write_text("half")
+    Path("short/episodes.csv").write_text("global_step,episodic_return,episodic_length\n10,1,10\n")
+    with pytest.raises(BenchmarkError, match=cause):
+        call(draw, *words.split())
