@@ -18,7 +18,6 @@ import torch
 from stable_baselines3 import PPO
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.env_util import make_atari_env, make_vec_env
-from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv, VecFrameStack, VecNormalize
 
 from benchmark.suites import SCRIPTS, BenchmarkError
@@ -62,8 +61,8 @@ def make_peer_envs(script: Any, args: Any) -> VecEnv:
         settings["env_kwargs"] = args.env_kwargs | {"frameskip": 1}  # as in ours: the wrappers do the skipping
         return VecFrameStack(make_atari_env(env_id, **settings), 4)
     envs = make_vec_env(args.env_id, **settings)
-    if script.SCRIPT == "ppo_continuous_beta" and is_image_space(envs.observation_space):
-        envs.close()
+    if envs.observation_space.dtype == "uint8" and len(envs.observation_space.shape or ()) == 3:
+        envs.close()  # the script would convolve stacked grey frames, and this would flatten one
         raise BenchmarkError("Stable-Baselines3's PPO cannot honour --frame-stack and --action-repeat on images here")
     if args.norm_obs or args.norm_reward:
         return VecNormalize(envs, norm_obs=args.norm_obs, norm_reward=args.norm_reward, gamma=args.gamma)
@@ -126,7 +125,7 @@ def _train(script: Any, args: Any) -> None:
         raise BenchmarkError(f"{folder} already holds a run: choose another --run-dir")
     try:
         model = make_peer(script, args)
-    except (gym.error.Error, ImportError, ValueError, AssertionError) as error:
+    except (gym.error.Error, ImportError, TypeError, ValueError, AssertionError) as error:
         raise BenchmarkError(f"Stable-Baselines3's PPO cannot run {args.env_id}: {error}") from error
     folder.mkdir(parents=True, exist_ok=True)
     episodes = EpisodeRows(stop_at=ceil(args.stop_at / args.batch_size) * args.batch_size if args.stop_at else inf)
@@ -146,6 +145,8 @@ def main() -> None:
         _train(script, script.parse_args(sys.argv[2:]))
     except (BenchmarkError, OSError, script.RunError) as error:
         sys.exit(f"error: {error}")
+    except KeyboardInterrupt:
+        sys.exit("Stopped. Stable-Baselines3 keeps no checkpoint here, so the same command starts again.")
 
 
 if __name__ == "__main__":

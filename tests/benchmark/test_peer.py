@@ -1,6 +1,10 @@
 import sys
+from dataclasses import make_dataclass
 from pathlib import Path
+from types import SimpleNamespace
 
+import gymnasium as gym
+import numpy as np
 import pytest
 import torch
 from stable_baselines3.common.vec_env import SubprocVecEnv
@@ -39,6 +43,23 @@ def test_a_flag_that_cannot_be_honoured_is_refused(script, flags):
         peer.make_peer(script, script.parse_args(flags.split()))
 
 
+def test_a_flag_that_a_script_gains_is_refused_off_its_default():
+    script = SimpleNamespace(**vars(ppo_discrete))
+    script.Args = make_dataclass("Args", [("new_idea", int, 0)], bases=(ppo_discrete.Args,))
+    assert peer.make_peer(script, script.Args(num_envs=2)).n_envs == 2
+    with pytest.raises(BenchmarkError, match="cannot honour --new-idea 3"):
+        peer.make_peer(script, script.Args(new_idea=3))
+
+
+@pytest.mark.parametrize("high", [1, 255])
+def test_images_are_refused_outside_atari(vector_script, high, monkeypatch):
+    space = gym.spaces.Box(0, high, (16, 16, 3), np.uint8)
+    env = gym.wrappers.TransformObservation(gym.make("CartPole-v1"), lambda _: space.low, space)
+    monkeypatch.setattr(gym, "make", lambda *_, **__: env)
+    with pytest.raises(BenchmarkError, match="on images"):
+        peer.make_peer(vector_script, vector_script.Args(num_envs=1))
+
+
 def test_flags_reach_the_model(monkeypatch):
     monkeypatch.setattr(torch.backends.cudnn, "benchmark", False)
     monkeypatch.setattr(torch.backends.cudnn, "deterministic", True)
@@ -49,10 +70,11 @@ def test_flags_reach_the_model(monkeypatch):
 
 
 def test_workers_are_used_for_any_script(monkeypatch):
-    monkeypatch.setattr(peer, "make_vec_env", lambda *_, vec_env_cls, **__: vec_env_cls)
+    space = gym.spaces.Discrete(2)
+    monkeypatch.setattr(peer, "make_vec_env", lambda _, **given: SimpleNamespace(observation_space=space, **given))
     args = ppo_discrete.Args()
     args.env_backend = "workers"
-    assert peer.make_peer_envs(ppo_discrete, args) is SubprocVecEnv
+    assert peer.make_peer_envs(ppo_discrete, args).vec_env_cls is SubprocVecEnv
 
 
 def test_it_stops_where_asked_and_overwrites_no_run(monkeypatch, capsys):
@@ -70,6 +92,7 @@ def test_it_stops_where_asked_and_overwrites_no_run(monkeypatch, capsys):
     [
         ("", "name one of"),
         ("ppo_discrete --env-id Misspelt-v0", "Misspelt"),
+        ('ppo_discrete --env-kwargs {"wings":2}', "wings"),
         ("ppo_discrete --gamma 2", "--gamma"),
         ("ppo_discrete --shared-trunk", "--shared-trunk"),
     ],
