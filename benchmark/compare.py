@@ -13,7 +13,7 @@ from benchmark._code import hash_job
 from benchmark._comparison import Runs, check_request, write_comparison
 from benchmark._pieces import SETUP
 from benchmark.results import read_result
-from benchmark.run import _train
+from benchmark.run import _check_counts, _train
 from benchmark.suites import BenchmarkError, Job, Task, _as_count, _check_names
 
 
@@ -68,6 +68,7 @@ def main(
     names, out = [name for name, _ in variant], out.expanduser()
     check_request(names, out)
     _check_names(tasks)
+    _check_counts(stop_at, workers, threads, slurm_minutes)
     plan = {
         env_id: {name: _make_jobs(env_id, steps, seeds, name, command, flags) for name, command in variant}
         for env_id in tasks

@@ -38,9 +38,14 @@ def write_result(folder: Path, job: Job, result: Result) -> None:
     path, temporary = folder / f"{job.name}.csv", folder / f"{job.name}.tmp"
     temporary.write_text("\n".join(lines) + "\n", encoding="utf-8")
     if path.exists() and not _carries_on(_read_file(temporary), _read_file(path)):
-        (folder / _REPLACED).mkdir(exist_ok=True)
-        path.replace(folder / _REPLACED / f"{job.name}-{_digest(path.read_text(encoding='utf-8'))}.csv")
+        _set_aside(folder, job)
     temporary.replace(path)
+
+
+def _set_aside(folder: Path, job: Job) -> Path:
+    path = folder / f"{job.name}.csv"
+    (folder / _REPLACED).mkdir(exist_ok=True)
+    return path.replace(folder / _REPLACED / f"{job.name}-{_digest(path.read_text(encoding='utf-8'))}.csv")
 
 
 def _carries_on(new: Result, old: Result) -> bool:

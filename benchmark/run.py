@@ -6,6 +6,7 @@ python -m benchmark.run quick
 import sys
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor, as_completed
+from datetime import datetime
 from pathlib import Path
 
 import psutil
@@ -13,9 +14,10 @@ import tyro
 from tqdm import tqdm
 
 from benchmark._cli import run_command
+from benchmark._code import hash_job
 from benchmark.execute import Workplace, execute, log_path, stop_children
 from benchmark.report import write_report
-from benchmark.results import _REPLACED, read_result
+from benchmark.results import _REPLACED, _set_aside, read_result
 from benchmark.suites import SUITES, BenchmarkError, Job, list_jobs, read_suite
 
 
@@ -33,6 +35,19 @@ def run_here(jobs: list[Job], place: Workplace, workers: int) -> Iterator[tuple[
             raise
 
 
+def _check_counts(*counts: int | None) -> None:
+    if any(count is not None and count < 1 for count in counts):
+        raise BenchmarkError("--stop-at, --workers, --threads and --slurm-minutes must be above 0")
+
+
+def _start_afresh(job: Job, runs: Path, results: Path) -> None:
+    """Move the job's run and result out of the way. The run goes first, or it could be resumed under new code."""
+    if (folder := job.folder(runs)).exists():
+        kept = folder.rename(f"{folder}-stale-{datetime.now():%Y%m%d-%H%M%S-%f}")
+        print(f"A stale run is kept as {kept}")
+    print(f"A stale result is kept as {_set_aside(results, job)}")
+
+
 def _train(
     jobs: list[Job],
     runs: Path,
@@ -45,8 +60,6 @@ def _train(
     slurm_gpus: int,
 ) -> int:
     """Carry on the jobs that are not finished, here or on Slurm, and return how many failed."""
-    if any(count is not None and count < 1 for count in (stop_at, workers, threads, slurm_minutes)):
-        raise BenchmarkError("--stop-at, --workers, --threads and --slurm-minutes must be above 0")
     waiting = [job for job in jobs if not ((result := read_result(results, job)) and result.finished)]
     print(f"{len(jobs) - len(waiting)} of {len(jobs)} runs are already finished in {results}", flush=True)
 
@@ -89,6 +102,7 @@ def main(
     slurm_partition: str | None = None,
     slurm_minutes: int = 240,
     slurm_gpus: int = 0,
+    rerun_stale: bool = False,
 ) -> int:
     """Train a suite, then draw its report. Finished runs are skipped, and interrupted ones resumed.
 
@@ -105,11 +119,19 @@ def main(
         slurm_partition: send the runs to this Slurm partition
         slurm_minutes: a Slurm job's time limit, at which it saves and queues again
         slurm_gpus: GPUs for each Slurm job
+        rerun_stale: train from step 0 each run whose result is not of today's code; the old one is kept
     """
+    _check_counts(stop_at, workers, threads, slurm_minutes)
     chosen, folder = read_suite(suite_file, suite, tasks), results.absolute() / suite
     jobs = [
         job for by_peer in ([False, True] if peer else [False]) for task in chosen for job in list_jobs(task, by_peer)
     ]
+    stale = [job for job in jobs if (result := read_result(folder, job)) and result.notes.get("code") != hash_job(job)]
+    if rerun_stale:
+        for job in stale:
+            _start_afresh(job, runs, folder)
+    elif stale:
+        print(f"{len(stale)} of {len(jobs)} runs are of other or unrecorded code. --rerun-stale trains them afresh.")
     failures = _train(jobs, runs, folder, stop_at, workers, threads, slurm_partition, slurm_minutes, slurm_gpus)
     # The report on disk covers the whole suite; the exit status, only what was asked for.
     verdicts = write_report(read_suite(suite_file, suite), folder, folder)

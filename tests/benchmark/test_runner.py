@@ -94,6 +94,24 @@ def test_a_run_in_pieces_names_each_code_and_setup_that_trained_it(piece):
     assert not Path("results/replaced").exists()
 
 
+def test_a_stale_result_stands_until_it_is_rerun_and_is_then_kept(piece, monkeypatch, capsys):
+    old = piece("x = 1", 100)
+    Path("suite.toml").write_text('[results.CartPole-v1]\nscript = "mine.py"\nsteps = 100\nseeds = [1]\ntarget = 0')
+    Path("mine.py").write_text("x = 2")
+    starts, train = [], subprocess.call
+    monkeypatch.setattr(subprocess, "call", lambda words, **_: starts.append(words[-1].partition("=")[0]) or train())
+    settings = dict(suite="results", suite_file=Path("suite.toml"), results=Path(), runs=Path("runs"))
+    run.main(**settings)
+    assert not starts and "1 of 1 runs are of other or unrecorded code" in capsys.readouterr().out
+
+    for _ in range(2):
+        run.main(**settings, rerun_stale=True)
+        assert starts == ["--run-dir"]
+    assert read_result(Path("results"), piece.job).notes["code"] == hash_job(piece.job)
+    [kept] = Path("results/replaced").iterdir()
+    assert old.notes["code"] in kept.read_text() and len(list(Path("runs").glob("*/checkpoint.pt"))) == 2
+
+
 def test_a_run_folder_from_before_hashes_carries_on(piece, task):
     assert Job(task, 1).folder(Path()).name == "CartPole-v1-ours-1-b2dfdcb4"
     piece("x = 1", 30)
