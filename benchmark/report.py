@@ -65,12 +65,13 @@ def _mark_code(job: Job, results: list[Result]) -> str:
     marks = []
     for result in results:
         hashes = result.notes.get("code", NOT_RECORDED).split("; ")
-        if len(hashes) > 1:
+        known = set(hashes) - {NOT_RECORDED}
+        if len(known) > 1:
             marks.append("**changed between pieces**")
-        elif hashes == [NOT_RECORDED]:
-            marks.append(NOT_RECORDED)
+        elif known and known != {hash_job(job)}:
+            marks.append("**changed since**")
         else:
-            marks.append("current" if hashes == [hash_job(job)] else "**changed since**")
+            marks.append(NOT_RECORDED if NOT_RECORDED in hashes else "current")
     kinds = dict.fromkeys(marks)
     return ", ".join(f"{mark} ({marks.count(mark)} of {len(marks)})" if len(kinds) > 1 else mark for mark in kinds)
 

@@ -75,6 +75,8 @@ def test_the_report_marks_results_by_their_code():
     assert f"| {code}: current | cuda | bfloat16 | native |" in Path("out/mini/README.md").read_text("utf-8")
     store([1], task, code=f"0123456789ab; {code}")
     assert draw()[1].endswith("| **changed between pieces** (1 of 2), current (1 of 2) |")
+    store([1], task, code=f"not recorded; {code}")
+    assert draw()[1].endswith("| not recorded (1 of 2), current (1 of 2) |")
     store([1], task, code=code)
     Path("mine.py").write_text("gamma = 0.9\n")
     assert draw()[1].endswith("| **changed since** |")
