@@ -11,8 +11,12 @@ from benchmark.suites import BenchmarkError
 
 def run_command(main: Callable[..., int]) -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the runs save, as after Ctrl-C
+    words = sys.argv[1:]
+    if "--flags" in words[:-1]:  # its value starts with dashes, and would be taken for the next option
+        at = words.index("--flags")
+        words[at : at + 2] = [f"--flags={words[at + 1]}"]
     try:
-        sys.exit(tyro.cli(main))
+        sys.exit(tyro.cli(main, args=words))
     except (BenchmarkError, OSError) as error:
         sys.exit(f"error: {error}")
     except KeyboardInterrupt:

@@ -56,7 +56,7 @@ def main(
         steps: the length of each run, such as 1e6
         variant: a name, then a script and its flags in one pair of quotes; repeat it; the first is the baseline
         seeds: every variant runs with each of these
-        flags: flags for every variant, as in --flags="--num-envs 8"
+        flags: flags for every variant, as in --flags "--num-envs 8"
         out: the folder for the report, the curves and the runs
         stop_at: pause the runs at this step, to do long ones in pieces
         workers: runs side by side; None is one for each core

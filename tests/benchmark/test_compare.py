@@ -1,4 +1,6 @@
 import os
+import signal
+import sys
 from pathlib import Path
 
 import pytest
@@ -9,6 +11,7 @@ pytest.importorskip("matplotlib")
 pytest.importorskip("scipy")
 
 from benchmark import compare, draw, plot
+from benchmark._cli import run_command
 from benchmark.machine import ROOT
 from benchmark.suites import BenchmarkError, Job, Task
 
@@ -103,6 +106,14 @@ def test_a_mistake_is_refused_before_anything_is_written(words, cause):
     with pytest.raises(BenchmarkError, match=cause):
         call(compare, *COMMON, *words)
     assert [path.name for path in Path().iterdir()] == ["README.md"]
+
+
+def test_flags_can_follow_a_space_and_a_mistake_gets_a_sentence(monkeypatch):
+    words = [*COMMON[:-1], "--variant", "a", "ppo_discrete", "--flags", "--seed 7"]
+    monkeypatch.setattr(sys, "argv", ["compare", *words])
+    monkeypatch.setattr(signal, "signal", lambda *_: None)
+    with pytest.raises(SystemExit, match="error: variant a: flags cannot hold --seed"):
+        run_command(compare.main)
 
 
 def test_variant_names_get_files_of_their_own_inside_the_folder():
