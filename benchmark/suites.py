@@ -70,6 +70,8 @@ class Task:
         for word in shlex.split(self.flags):  # raises on an open quote
             if (flag := word.partition("=")[0].replace("_", "-")) in _RESERVED:
                 raise ValueError(f"flags cannot hold {flag}: {_RESERVED[flag]}")
+            if re.search(r"[^\S \t]", word):  # a result keeps its command on one line
+                raise ValueError(f"flags hold a line break or a special space in {word!r}: use a plain space")
 
     @property
     def name(self) -> str:
@@ -162,7 +164,7 @@ def read_suite(path: Path, suite: str, only: tuple[str, ...] = ()) -> list[Task]
     except (OSError, ValueError) as error:
         raise BenchmarkError(f"cannot read {path}: {error}") from error
     if not isinstance(suites.get(suite), dict) or not suites[suite]:
-        raise BenchmarkError(f"{path} has no suite {suite}; it has {', '.join(suites)}")
+        raise BenchmarkError(f"{path} has no suite {suite}; it has {', '.join(suites) or 'none'}")
     if unknown := set(only) - suites[suite].keys():
         raise BenchmarkError(f"{suite} has no task {min(unknown)}; it has {', '.join(suites[suite])}")
     _check_names(list(suites[suite]))

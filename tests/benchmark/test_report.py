@@ -129,6 +129,8 @@ def test_only_a_later_piece_of_the_same_run_overwrites_a_result(notes, curve, ke
         ("bar = 10", "", "target is missing"),
         ("bar = 10", "target = nan", "target must"),
         ("bar", "target = 1\nbar", "only one"),
+        ("bar", 'flags = """--env-kwargs \'{\n}\'"""\nbar', "line break"),
+        ("bar", r'flags = "--gamma\u00a00.9"' + "\nbar", "special space"),
         ("bar", "schedule = 512\nbar", "never reach"),
         *(
             ("bar", f'flags = "--gamma 0.9 {flags}"\nbar', "flags cannot hold")
