@@ -1,5 +1,6 @@
 """Carries one job forward in a process of its own, and stores its curve as far as it got."""
 
+import argparse
 import json
 import os
 import subprocess
@@ -52,13 +53,20 @@ def _run_piece(job: Job, place: Workplace) -> int:
             (folder / name).unlink(missing_ok=True)
     saved = read_checkpoint(folder) if resuming else {}
     begin_piece(folder, code, saved.get("global_step", 0), saved.get("setup", {}))
-    flags = [*job.flags, f"--resume={folder}" if resuming else f"--run-dir={folder}"]
+    flags = [*_without_init_from(job.flags), f"--resume={folder}"] if resuming else [*job.flags, f"--run-dir={folder}"]
     if not job.peer and place.stop_at and place.stop_at < job.task.steps:
         flags.append(f"--stop-at={place.stop_at}")
     search_path = os.pathsep.join(filter(None, [str(ROOT), os.getenv("PYTHONPATH")]))
     variables = os.environ | {"OMP_NUM_THREADS": str(place.threads), "PYTHONPATH": search_path}
     with log_path(job, place).open("a") as log:
         return subprocess.call([sys.executable, *job.program, *flags], stdout=log, stderr=log, env=variables)
+
+
+def _without_init_from(flags: list[str]) -> list[str]:
+    """A resumed run has weights of its own."""
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    parser.add_argument("--init-from", "--init_from")
+    return parser.parse_known_args(flags)[1]
 
 
 def store(job: Job, place: Workplace, status: int) -> None:

@@ -122,6 +122,18 @@ def test_a_run_folder_from_before_hashes_carries_on(piece, task):
     assert notes["commit"].startswith("ee1c62d") and notes["status"] == "finished"
 
 
+@pytest.mark.parametrize("flag", ["--init-from a.pt", "--init_from=a.pt"])
+def test_init_from_is_given_only_to_a_runs_first_piece(piece, flag, monkeypatch):
+    piece.job.task.flags, starts = f"{flag} --hidden-sizes 8 8", []
+    Path("mine.py").touch()
+    for _ in range(2):
+        monkeypatch.setattr(subprocess, "call", lambda words, **_: starts.append(" ".join(words[2:-1])) or 1)
+        execute(piece.job, piece.place)
+        piece("x = 1", 30)
+    whole = " ".join(piece.job.flags)
+    assert starts == [whole, whole.replace(f"{flag} ", "")]
+
+
 def test_a_run_with_no_finished_episode_is_stored(piece):
     result = piece("x = 1", 100, episodes=0)
     assert result.finished and result.curve.shape == (0, 2) and result.notes["steps"] == "100"
