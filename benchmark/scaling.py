@@ -1,8 +1,9 @@
-"""Time per step and peak memory at ten times the environments. Run it on an idle machine.
+"""Time per step and peak memory at ten times the environments, and the gain from workers. Run it on an idle machine.
 
 python -m benchmark.scaling
 """
 
+import numpy as np
 import tyro
 
 from benchmark.machine import describe_machine
@@ -10,8 +11,31 @@ from benchmark.speed import TASKS, TaskName
 from benchmark.trial import run_trial
 
 
+def _time_workers(script: str, env_id: str, device: str) -> str:
+    flags = [
+        "--env-id",
+        f"benchmark.slow_simulator:{env_id}",
+        "--num-envs",
+        "2",
+        "--num-steps",
+        "256",
+        "--device",
+        device,
+    ]
+    flags += ["--num-minibatches", "4", "--update-epochs", "4"]
+    rounds = [
+        [
+            run_trial("ours", script, [*flags, "--env-backend", backend], 4).steps_per_second
+            for backend in ("serial", "workers")
+        ]
+        for _ in range(3)
+    ]
+    serial, workers = np.median(rounds, axis=0)
+    return f"| {script}.py | {serial:,.0f} | {workers:,.0f} | {np.median([two / one for one, two in rounds]):.2f} |"
+
+
 def main(device: str = "cpu", tasks: tuple[TaskName, ...] = tuple(TASKS)) -> None:
-    """Print a Markdown table. The minibatch count is kept, so minibatches grow tenfold too.
+    """Print two Markdown tables. In the first the minibatch count is kept, so minibatches grow tenfold too.
 
     Args:
         device: the torch device
@@ -31,6 +55,9 @@ def main(device: str = "cpu", tasks: tuple[TaskName, ...] = tuple(TASKS)) -> Non
         times = " to ".join(f"{1e6 / trial.steps_per_second:,.0f}" for trial in trials)
         peaks = " to ".join(f"{trial.peak_megabytes:,.0f}" for trial in trials)
         print(f"| {name} | {counts[0]} to {counts[1]} | {times} | {peaks} |", flush=True)
+    print("\n| 2 ms of CPU a step | Steps/s, one process | Steps/s, two workers | Ratio |\n|---|---|---|---|")
+    for script, env_id in [("ppo_discrete", "Slow-v0"), ("ppo_continuous_beta", "SlowContinuous-v0")]:
+        print(_time_workers(script, env_id, device), flush=True)
 
 
 if __name__ == "__main__":

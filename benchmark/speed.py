@@ -19,27 +19,29 @@ TaskName = Literal["CartPole", "HalfCheetah", "Breakout"]
 
 
 @dataclass
-class Task:
+class _Workload:
     script: str
-    flags: str  # for ours and the peer
+    flags: str  # for both sides
     iterations: int  # timed in each trial
     variants: tuple[str, ...]  # further flags for ours
 
 
-TASKS: dict[TaskName, Task] = {
-    "CartPole": Task(
+Task = _Workload  # its name in older programs; the suites have the one Task
+
+TASKS: dict[TaskName, _Workload] = {
+    "CartPole": _Workload(
         "ppo_discrete",
         "--env-id CartPole-v1 --num-envs 4 --num-steps 128 --num-minibatches 4 --update-epochs 4",
         160,
         ("", "--compile"),
     ),
-    "HalfCheetah": Task(
+    "HalfCheetah": _Workload(
         "ppo_continuous_beta",
         "--env-id HalfCheetah-v5 --num-envs 1 --num-steps 2048 --num-minibatches 32 --update-epochs 10",
         6,
         ("", "--compile"),
     ),
-    "Breakout": Task(
+    "Breakout": _Workload(
         "ppo_atari",
         "--env-id BreakoutNoFrameskip-v4 --num-envs 8 --num-steps 128 --num-minibatches 4 --update-epochs 4",
         5,
@@ -48,12 +50,12 @@ TASKS: dict[TaskName, Task] = {
 }
 
 
-def tune_peer(task: Task, flags: list[str]) -> list[str]:
+def tune_peer(task: _Workload, flags: list[str]) -> list[str]:
     """The thread count, and for Atari the kind of vector environment, at which the peer is fastest."""
 
     def speed(extra: list[str]) -> float:
         trial = run_trial("peer", task.script, flags + extra, max(2, task.iterations // 2))
-        print(f"peer {' '.join(extra)}: {trial.steps_per_second:.0f} steps/s", file=sys.stderr)
+        print(f"Stable-Baselines3 {' '.join(extra)}: {trial.steps_per_second:.0f} steps/s", file=sys.stderr)
         return trial.steps_per_second
 
     cores = psutil.cpu_count() or 1
@@ -93,7 +95,7 @@ def compare(name: TaskName, device: str, pairs: int) -> None:
 
     print(f"\n| {name} | Ratio (range) | Steps/s | Environment, acting, update | Process s: first, median | Peak MB |")
     print("|---|---|---|---|---|---|")
-    print(format_row(f"Peer, `{' '.join(peer_flags)}`", peers, peers))
+    print(format_row(f"Stable-Baselines3, `{' '.join(peer_flags)}`", peers, peers))
     for variant, trials in ours.items():
         print(format_row(f"Ours, `{variant}`" if variant else "Ours", trials, peers))
     for backend in ["", "--env-backend native"] if name == "Breakout" else [""]:
@@ -107,9 +109,9 @@ def main(device: str = "cpu", tasks: tuple[TaskName, ...] = tuple(TASKS), pairs:
     """Print a Markdown table of speeds for each task.
 
     Args:
-        device: the torch device for ours and the peer
+        device: the torch device for both
         tasks: which tasks to time
-        pairs: how many times the peer and ours take turns
+        pairs: how many times Stable-Baselines3 and ours take turns
     """
     if pairs < 3:
         sys.exit("error: --pairs must be 3 or more, for a median to mean something")

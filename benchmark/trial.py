@@ -92,8 +92,8 @@ def main() -> None:
     args.stop_at = rollouts * args.batch_size
     clock: list[tuple[float, float]] = []
     if kind == "ours":
-        make_envs = script.make_envs
-        script.make_envs = lambda args: time_steps(make_envs(args), clock)
+        vectorize = script._vectorize
+        script._vectorize = lambda *inputs, **settings: time_steps(vectorize(*inputs, **settings), clock)
         script.train(args)
     elif kind == "peer":
         from benchmark.peer import make_peer

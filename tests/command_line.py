@@ -12,7 +12,8 @@ from pathlib import Path
 METHOD = "forkserver" if "forkserver" in multiprocessing.get_all_start_methods() else "spawn"
 CONTEXT = multiprocessing.get_context(METHOD)
 if METHOD == "forkserver":
-    CONTEXT.set_forkserver_preload(["torch.utils.tensorboard", "stable_baselines3", "ale_py", "tyro", "pytest"])
+    PACKAGES = ["torch.utils.tensorboard", "torch._dynamo", "stable_baselines3", "ale_py", "tyro", "pytest"]
+    CONTEXT.set_forkserver_preload(PACKAGES)
 
 
 def to_flags(settings):
@@ -37,6 +38,8 @@ def become_script(path, flags, log, variables, setup):
     with open(log, "a") as file:
         os.dup2(file.fileno(), 1)
         os.dup2(file.fileno(), 2)
+    if sys.platform == "linux":
+        multiprocessing.set_start_method("fork", force=True)  # as in a process started from a shell
     exec(setup, {})
     sys.argv = [path, *flags]
     runpy.run_path(path, run_name="__main__")
@@ -49,7 +52,7 @@ class Command:
         self.log = Path(f"{uuid.uuid4().hex}.log").absolute()
         self.log.touch()
         details = (
-            getattr(script, "__file__", script),
+            str(getattr(script, "__file__", script)),
             [*flags, *to_flags(settings)],
             self.log,
             dict(os.environ),

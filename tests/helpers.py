@@ -1,5 +1,7 @@
 """Tiny settings for each script, and readers for what a run leaves."""
 
+import importlib.util
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -13,20 +15,44 @@ import ppo_discrete
 ROOT = Path(__file__).resolve().parent.parent
 SCRIPTS = [ppo_discrete, ppo_atari, ppo_continuous_beta]
 VECTOR_SCRIPTS = [ppo_discrete, ppo_continuous_beta]
-ACTION = {ppo_discrete: "discrete", ppo_atari: "discrete", ppo_continuous_beta: "box"}
+ACTION = {"ppo_discrete": "discrete", "ppo_atari": "discrete", "ppo_continuous_beta": "box"}
+MARKER = "# That is all of PPO"
+
+
+def is_atari(script):
+    return script.SCRIPT == "ppo_atari"
+
+
+def edit(script, *changes):
+    """Writes mine.py, a copy in which each (old, new) pair is replaced once above the line."""
+    above, marker, below = Path(script.__file__).read_text().partition(MARKER)
+    for old, new in changes:
+        assert above.count(old) == 1, old
+        above = above.replace(old, new)
+    Path("mine.py").write_text(above + marker + below)
+    return Path("mine.py").absolute()
+
+
+def import_edited(script, *changes):
+    spec = importlib.util.spec_from_file_location("mine", edit(script, *changes))
+    sys.modules["mine"] = module = importlib.util.module_from_spec(spec)
+    exec(compile(Path("mine.py").read_text(), spec.origin, "exec"), vars(module))  # no stale bytecode
+    return module
 
 
 def tiny(script, env_kwargs=(), **changes):
-    """Settings for four iterations of 16 steps, in the folder run."""
+    """Settings for four iterations of 16 steps, in the folder run. Plain, since tracing would take longer than they."""
     settings = dict(num_envs=2, num_steps=8, num_minibatches=2, update_epochs=1, total_timesteps=64, num_threads=1)
-    if script is ppo_atari:
+    if is_atari(script):
         settings |= dict(env_id="scripted_envs:CueGame-v0", env_kwargs={"frames": 40} | dict(env_kwargs))
         settings |= dict(precision="float32", env_backend="serial")
     else:
-        settings |= dict(env_id="scripted_envs:Spaces-v0", env_kwargs={"action": ACTION[script]} | dict(env_kwargs))
+        settings |= dict(
+            env_id="scripted_envs:Spaces-v0", env_kwargs={"action": ACTION[script.SCRIPT]} | dict(env_kwargs)
+        )
     if "env_id" in changes:
         settings["env_kwargs"] = dict(env_kwargs)
-    return settings | dict(run_dir=Path("run"), cuda=False) | changes
+    return settings | dict(run_dir=Path("run"), cuda=False, plain=True) | changes
 
 
 def train_tiny(script, **changes):
@@ -41,14 +67,14 @@ def make_agent(script, **changes):
 
 def make_batch(script, agent, size=8):
     """Random rows, scored by the agent."""
-    if script is ppo_atari:
-        obs, actions = torch.randint(256, (size, 84, 84, 4), dtype=torch.uint8), torch.randint(2, (size,))
+    if is_atari(script):
+        obs = torch.randint(256, (size, 84, 84, 4), dtype=torch.uint8)
     else:
         obs = torch.randn(size, *agent.obs_shape)
-        actions = torch.as_tensor(agent.make_actor(np.random.default_rng(0))(obs.numpy()))
-        actions = actions.float() if script is ppo_continuous_beta else actions
     with torch.no_grad():
-        log_probs, _, values = agent(obs, actions)
+        policy, values = agent.policy_and_value(obs)
+        actions = policy.sample()
+        log_probs = policy.log_prob(actions)
     return script.Batch(obs, actions, log_probs, values, torch.randn(size), torch.randn(size))
 
 
@@ -63,6 +89,19 @@ def spy(monkeypatch, owner, name):
 
     monkeypatch.setattr(owner, name, recorder)
     return calls
+
+
+def watch_iterations(monkeypatch, script):
+    """Records each Iteration that learn hands to train."""
+    iterations, learn = [], script.learn
+
+    def recorder(*arguments, **named):
+        for iteration in learn(*arguments, **named):
+            iterations.append(iteration)
+            yield iteration
+
+    monkeypatch.setattr(script, "learn", recorder)
+    return iterations
 
 
 def load(path="run/checkpoint.pt"):

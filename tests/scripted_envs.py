@@ -1,7 +1,9 @@
 """Environments small enough that the right result is known. Load them as scripted_envs:Name-v0."""
 
 import random
+import time
 from copy import deepcopy
+from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
@@ -11,6 +13,9 @@ ACTIONS = {
     "discrete": spaces.Discrete(2),
     "offset": spaces.Discrete(3, start=-1),
     "multi": spaces.MultiDiscrete([2, 5, 3], start=[-4, 0, 7], dtype=np.int32),
+    "3-2": spaces.MultiDiscrete([3, 2]),
+    "2-3": spaces.MultiDiscrete([2, 3]),
+    "mixed": spaces.Tuple([spaces.Discrete(2), spaces.Box(-1, 1, (1,))]),
     "multi-2d": spaces.MultiDiscrete([[2, 3], [4, 1]]),
     "binary": spaces.MultiBinary(3),
     "box": spaces.Box(-1, 1, (1,)),
@@ -30,6 +35,9 @@ OBSERVATIONS = {
     "dict": spaces.Dict(place=spaces.Box(0, 1, (2,), np.float64), keys=spaces.MultiBinary(3)),
     "image": spaces.Box(0, 255, (9, 12, 3), np.uint8),
     "channels-first": spaces.Box(0, 255, (3, 9, 12), np.uint8),
+    "stacked-colour": spaces.Box(0, 255, (2, 9, 12, 3), np.uint8),
+    "image-and-vector": spaces.Dict(image=spaces.Box(0, 255, (9, 12, 3), np.uint8), speed=spaces.Box(0, 1, (1,))),
+    "mission": spaces.Dict(place=spaces.Box(0, 1, (2,)), mission=spaces.Space()),
     "sequence": spaces.Sequence(spaces.Discrete(2)),
 }
 
@@ -37,6 +45,11 @@ OBSERVATIONS = {
 def fail(fault, obs, reward):
     if fault == "bug":
         raise ZeroDivisionError("a bug of the user's")
+    if fault == "block":
+        Path("blocked").touch()
+        time.sleep(1000)
+    if fault == "size":
+        return np.zeros(1), reward
     return obs * np.nan if fault == "observation" else obs, np.inf if fault == "reward" else reward
 
 
@@ -99,10 +112,12 @@ class Spaces(gym.Env):
 
 
 class Cue(gym.Env):
-    """An image with one bright half. It pays 1 for a continuous action on that side."""
+    """An image with one bright half. It pays 1 for an action on that side."""
 
     observation_space = spaces.Box(0, 255, (16, 16, 3), np.uint8)
-    action_space = ACTIONS["box"]
+
+    def __init__(self, action="box"):
+        self.action_space = ACTIONS[action]
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
@@ -112,7 +127,7 @@ class Cue(gym.Env):
         return self.image, {}
 
     def step(self, action):
-        return self.image, float((action[0] > 0) == self.side), True, False, {}
+        return self.image, float((np.ravel(action)[0] > 0) == self.side), True, False, {}
 
 
 class CueGame(gym.Env):
@@ -148,5 +163,55 @@ class CueGame(gym.Env):
         return self.image, reward, self.count == self.frames, False, {"episode_frame_number": self.count}
 
 
-for env in (Counter, Spaces, Cue, CueGame):
+class Untidy(gym.Wrapper):
+    """Spaces or CueGame, with one of the habits that real environments have."""
+
+    starts = 0
+
+    def __init__(self, habit, game=False, extra=None, **settings):
+        super().__init__(CueGame(**settings) if game else Spaces(**settings))
+        self.habit, self.extra = habit, extra
+        Untidy.starts += habit == "starts once"
+        assert Untidy.starts < 2, "the simulator is already running"
+
+    def step(self, action):
+        obs, reward, terminated, truncated, info = self.env.step(action)
+        if self.habit == "odd info":
+            values = [1, None, "draw", {"by": 2}, np.zeros(2), np.zeros(3), 10**30, lambda: 0, [1]]
+            info = info | {"winner": values[self.np_random.integers(len(values))]}
+        if self.habit == "reports" and terminated:
+            info = info | {"is_success": bool(self.np_random.integers(2)), "distance": np.float32(2.5), "note": "text"}
+        if self.habit == "four values":
+            return obs, reward, terminated, info
+        return obs, np.array([reward]) if self.habit == "array reward" else reward, terminated, truncated, info
+
+    def close(self):
+        if self.habit == "notes its close":
+            with open("closed", "a") as notes:
+                notes.write("x")
+
+
+class Side(gym.Env):
+    """One step, which pays 1 for the action that names the side: as a sign, or as the way that a dot moves."""
+
+    def __init__(self, action="discrete", size=1.0, dot=False):
+        self.action_space, self.size, self.dot = ACTIONS[action], size, dot
+        self.observation_space = spaces.Box(0, 255, (4, 16, 16), np.uint8) if dot else spaces.Box(-1, 1, (1,))
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.side = self.np_random.integers(2)
+        self.obs = np.float32([(2 * self.side - 1) * self.size])
+        if self.dot:  # the same four places either way, so that their average says nothing
+            self.obs = np.zeros((4, 16, 16), np.uint8)
+            for frame, place in enumerate([0, 4, 8, 12][:: 2 * self.side - 1]):
+                self.obs[frame, 4:12, place : place + 4] = 255
+        return self.obs, {}
+
+    def step(self, action):
+        return self.obs, float((np.ravel(action)[0] > 0) == self.side), True, False, {}
+
+
+gym.register("Untidy-v0", lambda **settings: Untidy(**settings), disable_env_checker=True)
+for env in (Counter, Spaces, Cue, CueGame, Side):
     gym.register(f"{env.__name__}-v0", env, disable_env_checker=True)

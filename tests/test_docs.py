@@ -1,4 +1,4 @@
-"""Keeps the docs and the list of faults true to the code."""
+"""Keeps the docs true to the code."""
 
 import re
 
@@ -8,17 +8,15 @@ from helpers import ROOT
 PAGES = [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("benchmark/results/*/README.md")]
 
 
-def test_every_fault_still_fits_its_scripts_and_is_documented():
+def test_every_fault_is_documented_with_its_test():
     assert {fault.name for fault in FAULTS} == {f"M{n}" for n in range(1, 14)} | {f"A{n}" for n in range(1, 5)}
     page = (ROOT / "docs/pitfalls.md").read_text("utf-8")
     for fault in FAULTS:
         assert re.search(rf"\| {fault.name} \|.*`{fault.guard}`", page), fault
-        for script in fault.scripts:
-            assert (ROOT / f"{script}.py").read_text().count(fault.right) == 1, (script, fault)
 
 
 def test_links_and_named_tests_exist():
-    tests = "".join(path.read_text("utf-8") for path in ROOT.glob("tests/test_*.py"))
+    tests = "".join(path.read_text("utf-8") for path in ROOT.glob("tests/**/test_*.py"))
     for page in PAGES:
         text = page.read_text("utf-8")
         for target in re.findall(r"\]\((?!https?:)([^)#]+)", text):

@@ -5,26 +5,26 @@ from pathlib import Path
 import pytest
 import torch
 from command_line import Command, refusal, succeed
-from helpers import load, read_episodes, spy, tiny, train_tiny
+from helpers import load, read_episodes, tiny, train_tiny, watch_iterations
 
 import ppo_atari
 import ppo_continuous_beta
 import ppo_discrete
 
 
-@pytest.mark.parametrize("obs", ["discrete", "tuple", "dict", "float64", "image", "channels-first"])
+@pytest.mark.parametrize("obs", ["discrete", "tuple", "dict", "float64", "image", "channels-first", "stacked-colour"])
 def test_structured_observations(vector_script, obs, monkeypatch):
-    succeed(vector_script, **tiny(vector_script, env_kwargs={"obs": obs}, norm_obs=True, stop_at=32))
-    updates = spy(monkeypatch, vector_script, "update_minibatch")
+    train_tiny(vector_script, env_kwargs={"obs": obs}, norm_obs=True, stop_at=32)
+    iterations = watch_iterations(monkeypatch, vector_script)
     vector_script.train(vector_script.Args(resume="run"))
-    agent, _, batch, *_ = updates[0][0]
-    assert torch.float64 not in {tensor.dtype for tensor in [*batch, *agent.state_dict().values()]}
+    agent, batch = iterations[0].agent, iterations[0].batch
+    assert torch.float64 not in {tensor.dtype for tensor in [*batch, *agent.parameters(), *agent.buffers()]}
     assert len(vector_script.evaluate(vector_script.Args(evaluate="run/best.pt"))) == 10
 
 
 @pytest.mark.parametrize(
     ("script", "action"),
-    [(ppo_discrete, action) for action in ("offset", "multi", "multi-2d")]
+    [(ppo_discrete, action) for action in ("offset", "multi", "multi-2d", "binary")]
     + [(ppo_continuous_beta, action) for action in ("narrow", "lopsided", "matrix")],
 )
 def test_every_action_is_in_the_space(script, action):
@@ -50,11 +50,15 @@ def test_images_are_stacked_and_actions_repeated():
         (ppo_continuous_beta, {"hidden_sizes": (8, 0)}, "--hidden-sizes"),
         (ppo_continuous_beta, {"policy_bias": "nan"}, "--policy-bias"),
         (ppo_discrete, {"env_id": "Pendulum-v1"}, "use ppo_continuous_beta.py"),
-        (ppo_discrete, {"env_kwargs": {"action": "binary"}}, "MultiBinary"),
+        (ppo_discrete, {"env_kwargs": {"action": "mixed"}}, "Tuple actions"),
         (ppo_discrete, {"env_id": "CartPol-v1"}, "Did you mean: `CartPole`"),
+        (ppo_discrete, {"env_id": "FrozenLake-v1", "env_kwargs": {"map_name": "5x5"}}, "5x5"),
+        (ppo_discrete, {"env_id": "ALE/Pong-v5"}, "ppo_atari.py"),
+        (ppo_discrete, {"env_id": "MinAtar/Breakout-v1"}, "module:Name-v0"),
         (ppo_discrete, {"env_id": "ale_py:BreakoutNoFrameskip-v4"}, "ppo_atari.py"),
         (ppo_atari, {"env_id": "CartPole-v1"}, "use ppo_discrete.py"),
         (ppo_atari, {"env_id": "BrekoutNoFrameskip-v4"}, "Did you mean: `BreakoutNoFrameskip`"),
+        (ppo_atari, {"env_id": "ALE/Pong-v5", "env_kwargs": {"mode": 99}}, "game mode"),
         (ppo_atari, {"env_id": "ALE/Pong-v5", "env_kwargs": {"frameskip": 4}}, "frameskip"),
         (ppo_atari, {"env_id": "ALE/Pong-v5", "env_kwargs": {"obs_type": "ram"}}, "RGB"),
     ],
@@ -78,6 +82,7 @@ def test_what_a_script_cannot_train_on_is_refused(script, changes, reason):
         ({"device": "gpu"}, "--device gpu"),
         ({"deterministic": True}, "--deterministic needs --evaluate"),
         ({"env_id": "no_such_module:Grid-v0"}, "no_such_module"),
+        ({"compile": True}, "--plain rules out --compile"),
         ({"env_id": "a:b:c"}, "--env-id"),
         ({"env_kwargs": {"colour": 1}}, "'colour'"),
         ({"num_envs": 10**6, "num_steps": 10**6, "total_timesteps": 10**12}, " GB is free"),
@@ -125,10 +130,18 @@ def test_a_loss_that_blows_up_stops_the_run_and_spares_the_checkpoint(script):
     assert load()["global_step"] == 32
 
 
-def test_a_bug_in_the_users_environment_keeps_its_traceback(script):
-    command = Command(script, **tiny(script, env_kwargs={"fault": "bug", "fault_at": 20}))
-    assert command.finish() == 1
-    assert "scripted_envs.py" in command.output and "ZeroDivisionError: a bug of the user's" in command.output
+def test_weights_that_turn_nan_are_never_saved(script, monkeypatch):
+    step = script.gradient_step
+
+    def spoil(agent, *arguments):
+        figures = step(agent, *arguments)
+        next(agent.parameters()).data.fill_(torch.nan)
+        return figures
+
+    monkeypatch.setattr(script, "gradient_step", spoil)
+    with pytest.raises(script.RunError, match="weights is NaN or infinite at step 16"):
+        train_tiny(script, num_minibatches=1)
+    assert load()["global_step"] == 0
 
 
 @pytest.mark.parametrize("source", ["import a_missing_helper", "len(1, 2)"])

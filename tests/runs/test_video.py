@@ -78,3 +78,13 @@ def test_render_draws_in_a_window_or_says_why_not(monkeypatch):
     monkeypatch.setenv("SDL_VIDEODRIVER", "dummy")
     announce = "import pygame; pygame.display.flip = lambda: print('frame shown')"
     assert succeed(ppo_discrete, setup=announce, **settings).count("frame shown") >= 8
+
+
+@pytest.mark.skipif(os.name == "nt", reason="uses a POSIX limit")
+@pytest.mark.parametrize("steps", [40, 3000], ids=["as it closes", "as it streams"])
+def test_a_video_that_fills_the_disk_is_reported(vector_script, steps):
+    """L6"""
+    train_tiny(vector_script, env_kwargs={"length": -1})
+    limit = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (6000, 6000))"
+    settings = dict(evaluate="run", capture_video=True, eval_episodes=1, eval_max_steps=steps)
+    assert "-1.mp4 failed" in refusal(vector_script, setup=limit, **settings)

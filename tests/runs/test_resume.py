@@ -9,6 +9,7 @@ import pytest
 import torch
 from command_line import Command, refusal, succeed
 from helpers import ACTION, assert_logs_whole, load, read_curves, read_episodes, same_weights, spy, tiny, train_tiny
+from torch.utils.tensorboard import SummaryWriter
 
 import ppo_discrete
 
@@ -28,7 +29,7 @@ def test_stop_resume_finish_and_extend(script):
 
 def test_a_resumed_run_equals_an_unbroken_one(vector_script, monkeypatch):
     """Episodes end with each rollout and nothing in them is random, so only the learner's state matters."""
-    env = dict(env_id="scripted_envs:Counter-v0", env_kwargs={"action": ACTION[vector_script], "length": 4})
+    env = dict(env_id="scripted_envs:Counter-v0", env_kwargs={"action": ACTION[vector_script.SCRIPT], "length": 4})
     settings = env | dict(norm_obs=False, norm_reward=True)
     unbroken = train_tiny(vector_script, run_dir="unbroken", **settings)
     train_tiny(vector_script, stop_at=32, **settings)
@@ -42,7 +43,7 @@ def test_resuming_restores_every_part_of_the_state(script, monkeypatch):
     saved, restored, restore = load(), {}, script.restore_run
     monkeypatch.setattr(script, "restore_run", lambda run: restore(run) or restored.update(script.make_checkpoint(run)))
     script.train(script.Args(resume="run"))
-    assert any(value.any() for value in saved["optimizer"])
+    assert saved["optimizer"][0]["exp_avg"].any()
     for name, value in saved.items():
         if name in ("agent", "optimizer", "statistics", "torch_rng"):
             torch.testing.assert_close(restored[name], value, rtol=0, atol=0)
@@ -140,3 +141,20 @@ def test_a_table_saved_by_a_spreadsheet_is_read_or_refused():
         path.write_text(spoilt)
         assert "episodes.csv is not as the run wrote it" in refusal(ppo_discrete, resume="run")
         assert path.read_text() == spoilt
+
+
+def test_resuming_changes_only_files_that_the_run_wrote(script):
+    """L5"""
+    train_tiny(script, stop_at=16)
+    shutil.copy("run/checkpoint.pt", "early.pt")
+    script.train(script.Args(resume="run"))
+    shutil.copy("early.pt", "run/checkpoint.pt")
+    ours = max(Path("run").glob("events.*"))
+    with SummaryWriter("run") as writer:
+        writer.add_scalar("mine", 1, 1000)
+    theirs = {max(Path("run").glob("events.*"), key=lambda path: path.stat().st_mtime_ns)}
+    for name in ("events.out.tfevents.1.gz", f"{ours.name}.bak", "checkpoint.tmp", "episodes.tmp"):
+        theirs.add(shutil.copy(ours, Path("run", name)))
+    before = {path: path.read_bytes() for path in theirs}
+    script.train(script.Args(resume="run"))
+    assert {path: path.read_bytes() for path in theirs} == before

@@ -1,7 +1,6 @@
 """--env-backend native against the wrappers that define the protocol."""
 
 from contextlib import closing
-from functools import partial
 
 import ale_py
 import numpy as np
@@ -17,7 +16,8 @@ import ppo_atari
 def no_noops(monkeypatch):
     """The two draw their no-ops from different generators, so the comparison leaves them out."""
     monkeypatch.setattr(NoopResetEnv, "reset", lambda self, **kwargs: self.env.reset(**kwargs))
-    monkeypatch.setattr(ale_py, "AtariVectorEnv", partial(ale_py.AtariVectorEnv, noop_max=0))
+    original = ale_py.AtariVectorEnv
+    monkeypatch.setattr(ale_py, "AtariVectorEnv", lambda **given: original(**given | {"noop_max": 0}))
 
 
 def record(game, backend, steps, **env_kwargs):

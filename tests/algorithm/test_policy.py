@@ -55,21 +55,19 @@ def test_categorical_scores_and_samples_agree_with_torch(shared):
     assert agent.make_actor(None)(obs[:1].numpy())[0].tolist() == [part.probs.argmax() for part in parts]
 
 
-def test_atari_scores_and_samples_agree_with_torch():
+def test_atari_scores_agree_with_torch():
     agent = shake(make_agent(ppo_atari)[0])
     frames = make_batch(ppo_atari, agent).observations[:1]
-    logits, values = agent.logits_and_values(frames)
-    policy = Categorical(logits=logits[0])
-    log_probs, entropies, _ = agent(frames.expand(3, -1, -1, -1), torch.arange(3))
-    torch.testing.assert_close((log_probs, entropies[0]), (policy.logits, policy.entropy()))
-    agent.logits_and_values = lambda _: (logits.expand(20_000, 3), values.detach())
-    actions = agent.act(frames, np.random.default_rng(0))[0]
-    assert np.bincount(actions, minlength=3) / 20_000 == pytest.approx(policy.probs.tolist(), abs=0.015)
+    expected = Categorical(logits=agent.actor(agent.trunk(frames.permute(0, 3, 1, 2) / 255))[0])
+    policy, _ = agent.policy_and_value(frames.expand(3, -1, -1, -1))
+    torch.testing.assert_close(policy.log_prob(torch.arange(3)), expected.logits)
+    torch.testing.assert_close(policy.entropy()[0], expected.entropy())
+    assert agent.predict(frames[0].permute(2, 0, 1).numpy()) == expected.probs.argmax()
 
 
-@pytest.mark.parametrize(("kernel", "stride", "padding"), [(8, 4, 0), (4, 2, 0), (3, 2, 0), (4, 2, 1)])
-def test_the_folded_convolution_is_a_plain_one(kernel, stride, padding):
-    layer, images = ppo_atari.FoldedConv2d(3, 5, kernel, stride, padding), torch.randn(2, 3, 16, 20)
+@pytest.mark.parametrize("shape", [(8, 4), (4, 2), (3, 2), (4, 2, 1), (4, 2, 0, 2), (4, 2, 0, 1, 2)], ids=str)
+def test_the_folded_convolution_is_a_plain_one(shape):
+    layer, images = ppo_atari.FoldedConv2d(4, 6, *shape), torch.randn(2, 4, 16, 20)
     torch.testing.assert_close(layer(images), torch.nn.Conv2d.forward(layer, images))
 
 
@@ -90,10 +88,8 @@ def test_auto_precision_follows_the_hardware(monkeypatch, native, expected):
     assert ppo_atari.choose_precision(ppo_atari.Args(cuda=False)) == expected
 
 
-@pytest.mark.parametrize("extra_layer", [torch.nn.Identity(), torch.nn.Softsign()])
-def test_beta_scores_and_samples_agree_with_torch(extra_layer):
+def test_beta_scores_and_samples_agree_with_torch():
     agent = shake(make_agent(ppo_continuous_beta, env_kwargs={"action": "lopsided"})[0])
-    agent.actor.insert(1, extra_layer)  # the rollout must follow a network that a reader has changed
     obs = torch.randn(1, 3).expand(20_000, 3)
     actions = torch.as_tensor(agent.make_actor(np.random.default_rng(0))(obs.numpy())).float()
     policy = Beta(*(torch.nn.functional.softplus(agent.actor(obs[0])) + 1).chunk(2))

@@ -4,7 +4,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 import torch
-from helpers import ACTION, load, read_curves, read_episodes, same_weights, spy, train_tiny
+from helpers import ACTION, load, read_curves, read_episodes, same_weights, spy, tiny, train_tiny, watch_iterations
 
 import ppo_atari
 import ppo_continuous_beta
@@ -16,18 +16,16 @@ def train_counter(script, monkeypatch):
     settings = {"norm_obs": False, "norm_reward": False}
     if script is ppo_atari:
         settings = {}
-        spaces = (gym.spaces.Box(0, 255, (4, 84, 84), np.uint8), gym.spaces.Discrete(2))
 
-        def make_env(args, native):
+        def make_env(args):
             env = script.KeepScore(gym.make(args.env_id, pixels=True, **args.env_kwargs))
             return gym.wrappers.TransformObservation(env, np.copy, None)  # as the frame stack copies
 
-        monkeypatch.setattr(script, "make_env", make_env)
-        monkeypatch.setattr(script, "get_spaces", lambda args: spaces)
+        monkeypatch.setattr(script, "_make_checked_env", make_env)
         monkeypatch.setattr(script, "describe_protocol", lambda args, envs: "")
 
     def train(env_kwargs, **changes):
-        env_kwargs = env_kwargs | {"action": ACTION[script]}
+        env_kwargs = env_kwargs | {"action": ACTION[script.SCRIPT]}
         return train_tiny(script, env_id="scripted_envs:Counter-v0", env_kwargs=env_kwargs, **settings | changes)
 
     return train
@@ -35,10 +33,10 @@ def train_counter(script, monkeypatch):
 
 @pytest.mark.parametrize("end", ["terminated", "truncated", "both"])
 def test_each_row_is_one_true_transition(script, train_counter, monkeypatch, end):
-    gae_calls, updates = spy(monkeypatch, script, "compute_gae"), spy(monkeypatch, script, "update_minibatch")
+    gae_calls, iterations = spy(monkeypatch, script, "compute_gae"), watch_iterations(monkeypatch, script)
     train_counter({"end": end, "step": 50}, total_timesteps=16, learning_rate=0, gamma=0.9, gae_lambda=0.8)
     (rewards, values, next_values, terminated, truncated, *factors), advantages = gae_calls[0]
-    agent, _, batch, *_ = updates[0][0]
+    agent, batch = iterations[0].agent, iterations[0].batch
 
     counts = np.array([[0, 1, 2, 0, 1, 2, 0, 1]] * 2).T
     assert batch.observations.view(8, 2, -1)[..., 0].tolist() == (50 * counts).tolist()
@@ -47,13 +45,21 @@ def test_each_row_is_one_true_transition(script, train_counter, monkeypatch, end
     assert (truncated == ((counts == 2) & (end != "terminated"))).all()
 
     states = torch.stack([torch.full_like(batch.observations[0], 50 * count) for count in range(4)])
-    true_values = agent.value(states).detach().numpy()
+    true_values = agent.policy_and_value(states)[1].detach().numpy()
     assert np.abs(np.diff(true_values)).min() > 1e-4
     np.testing.assert_allclose(values, true_values[counts], atol=1e-5)
     np.testing.assert_allclose(next_values[~terminated], true_values[counts + 1][~terminated], atol=1e-5)
     np.testing.assert_allclose(batch.advantages.view(8, 2), advantages)
     np.testing.assert_allclose(batch.returns.view(8, 2), advantages + values)
     assert read_episodes().tolist() == [[5, 3, 3], [6, 3, 3], [11, 3, 3], [12, 3, 3]]
+
+
+def test_no_step_is_invented_after_an_episode(script, train_counter):
+    args = script.Args(**tiny(script, env_id="scripted_envs:Counter-v0", num_envs=1))
+    args.env_kwargs = {"action": ACTION[script.SCRIPT]}
+    envs = script.make_envs(args)
+    seen = [envs.reset(seed=0)[0].flat[0]] + [envs.step(envs.action_space.sample())[0].flat[0] for _ in range(4)]
+    assert seen == [0, 1, 2, 0, 1]
 
 
 def test_a_time_limit_is_not_the_end_of_the_world(script, train_counter, monkeypatch):
@@ -64,17 +70,29 @@ def test_a_time_limit_is_not_the_end_of_the_world(script, train_counter, monkeyp
     assert calls[-1][0][1].mean() == pytest.approx(10, abs=0.5)
 
 
-def test_the_first_minibatch_has_a_ratio_of_one(script, monkeypatch):
-    calls = spy(monkeypatch, script, "update_minibatch")
-    train_tiny(script, env_kwargs={"action": "narrow"} if script is ppo_continuous_beta else {})
-    assert [figures["old_approx_kl"].item() for _, figures in calls[::2]] == pytest.approx([0] * 4, abs=1e-5)
+@pytest.mark.parametrize("plain", [True, False])
+def test_actions_are_drawn_from_the_policy_that_scores_them(script, monkeypatch, plain):
+    """Under the policy that drew them, the actions' mean log-probability is minus the entropy."""
+    make_optimizer = script.make_optimizer
+
+    def with_a_decided_policy(agent, args):
+        head = agent.actor if script is ppo_atari else agent.actor[-1]
+        head.bias.data = torch.linspace(-1, 9 if script is ppo_continuous_beta else 2, len(head.bias))
+        return make_optimizer(agent, args)
+
+    monkeypatch.setattr(script, "make_optimizer", with_a_decided_policy)
+    iterations = watch_iterations(monkeypatch, script)
+    summary = train_tiny(script, num_envs=8, num_steps=32, total_timesteps=256, learning_rate=0, plain=plain)
+    log_probs = iterations[0].batch.log_probs
+    assert abs(log_probs.mean() + summary.losses["entropy"]) < 3 * log_probs.std() / 16
+    assert summary.losses["approx_kl"] == pytest.approx(0, abs=1e-9)
 
 
 def test_the_batch_holds_the_unit_sample(monkeypatch):
     sent = spy(monkeypatch, ppo_continuous_beta.Agent, "to_env")
-    updates = spy(monkeypatch, ppo_continuous_beta, "update_minibatch")
+    iterations = watch_iterations(monkeypatch, ppo_continuous_beta)
     train_tiny(ppo_continuous_beta, env_kwargs={"action": "narrow"}, total_timesteps=16)
-    stored = updates[0][0][2].actions.numpy()
+    stored = iterations[0].batch.actions.numpy()
     assert (stored == np.concatenate([arguments[1] for arguments, _ in sent])).all()
     np.testing.assert_allclose(np.concatenate([scaled for _, scaled in sent]), 10 + stored, rtol=1e-6)
 
@@ -112,11 +130,11 @@ def test_rewards_are_scaled_by_the_spread_of_their_discounted_sum(vector_script)
 @pytest.mark.parametrize("on", [True, False])
 def test_normalisation_switches_leave_logged_returns_raw(vector_script, monkeypatch, on):
     gae_calls = spy(monkeypatch, vector_script, "compute_gae")
-    updates = spy(monkeypatch, vector_script, "update_minibatch")
-    env = dict(env_id="scripted_envs:Counter-v0", env_kwargs={"action": ACTION[vector_script], "step": 50})
+    iterations = watch_iterations(monkeypatch, vector_script)
+    env = dict(env_id="scripted_envs:Counter-v0", env_kwargs={"action": ACTION[vector_script.SCRIPT], "step": 50})
     summary = train_tiny(vector_script, norm_obs=on, norm_reward=on, **env)
     assert (gae_calls[-1][0][0] != 1).all() == on
-    assert (updates[-1][0][2].observations.abs().max() < 2) == on
+    assert (iterations[-1].batch.observations.abs().max() < 2) == on
     assert set(summary.episodic_returns) == {3}
 
 
@@ -135,6 +153,7 @@ def test_logs_and_summary(script):
     charts = ["episodic_return", "episodic_length", "learning_rate", "SPS"]
     tags = [f"losses/{name}" for name in losses] + [f"charts/{name}" for name in charts]
     curves = read_curves()
+    tags += ["info/episode_frame_number"] * (script is ppo_atari)
     assert set(curves) == {*tags, "hyperparameters/text_summary"}
     assert summary.losses == pytest.approx({name: curves[f"losses/{name}"][-1, 1] for name in losses})
     assert summary.global_step == 64

@@ -1,6 +1,6 @@
 import numpy as np
 import torch
-from helpers import train_tiny
+from helpers import ACTION, train_tiny
 
 import ppo_atari
 import ppo_continuous_beta
@@ -25,9 +25,10 @@ def test_beta_learns_pendulum():
     assert np.mean(summary.episodic_returns[-30:]) > -500  # a random policy scores -1,200
 
 
-def test_beta_learns_from_pixels():
-    settings = dict(num_steps=32, total_timesteps=2000, update_epochs=4, learning_rate=3e-3)
-    summary = train_tiny(ppo_continuous_beta, env_id="scripted_envs:Cue-v0", **settings)
+def test_the_convolution_learns_from_colour_pixels(vector_script):
+    settings = dict(num_steps=32, total_timesteps=1600, update_epochs=4, learning_rate=3e-3)
+    env = dict(env_id="scripted_envs:Cue-v0", env_kwargs={"action": ACTION[vector_script.SCRIPT]})
+    summary = train_tiny(vector_script, **env, **settings)
     assert np.mean(summary.episodic_returns[-200:]) > 0.9  # a blind policy scores 0.5
 
 

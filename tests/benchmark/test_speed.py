@@ -1,7 +1,15 @@
+import itertools
+import json
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+
 import pytest
 from helpers import make_agent
 
 import ppo_continuous_beta
+import ppo_discrete
+from benchmark import trial
 from benchmark.peer import make_peer
 from benchmark.speed import format_row
 from benchmark.trial import Trial, run_trial, split_time
@@ -31,7 +39,18 @@ def test_the_peer_has_the_same_network_batch_and_epochs(script):
 
 
 @pytest.mark.parametrize("kind", ["ours", "peer", "environment"])
-def test_a_trial_accounts_for_all_of_its_time(kind):
-    trial = run_trial(kind, "ppo_discrete", ["--num-steps", "8"], iterations=2)
-    assert trial.environment + trial.acting + trial.update == pytest.approx(1)
-    assert trial.peak_megabytes > 50
+def test_a_trial_times_each_step_of_a_real_run(kind, monkeypatch):
+    """With a clock that ticks once a reading, a step and the gap after it take a tick each."""
+    monkeypatch.setattr(trial, "time", SimpleNamespace(perf_counter=itertools.count().__next__))
+    monkeypatch.setattr(ppo_discrete, "_vectorize", ppo_discrete._vectorize)  # the trial replaces it
+    monkeypatch.setattr(sys, "argv", ["", kind, "ppo_discrete", "2", ".", "--num-steps", "8", "--plain"])
+    trial.main()
+    expected = {"steps_per_second": 4 / 2, "environment": 1 / 2, "acting": 7 / 16, "update": 1 / 16}
+    assert json.loads(Path("steady.json").read_text()) == pytest.approx(expected)
+
+
+def test_a_trial_runs_in_a_process_of_its_own():
+    found = run_trial(
+        "environment", "ppo_discrete", ["--env-id", "benchmark.slow_simulator:Slow-v0", "--num-steps", "2"], 1
+    )
+    assert found.peak_megabytes > 50

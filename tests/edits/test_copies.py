@@ -3,6 +3,7 @@
 import ast
 import os
 import re
+import runpy
 import shutil
 import subprocess
 import sys
@@ -11,13 +12,16 @@ from dataclasses import fields
 from pathlib import Path
 
 from command_line import succeed, to_flags
-from helpers import ROOT, SCRIPTS, VECTOR_SCRIPTS, load, tiny
+from helpers import MARKER, ROOT, SCRIPTS, VECTOR_SCRIPTS, load, same_weights, tiny, train_tiny
 
 import ppo_atari
+import ppo_continuous_beta
 
 # Every other definition that two scripts share by name must be the same to the letter.
-OWN = {"SCRIPT", "TaskArgs", "PPOArgs", "EvalArgs", "make_env", "Agent", "train", "play_episode", "get_spaces"}
-OWN_TO_ATARI = OWN | {"RunArgs", "make_envs", "set_up_torch"}
+OWN = {"SCRIPT", "TaskArgs", "PPOArgs", "EvalArgs", "make_env", "Agent", "make_optimizer", "_upgrade", "check_args"}
+OWN |= {"_predict", "_choose_actions", "play_episode", "_NUMPY_OPERATIONS", "_find_action_problem", "_AgentMethods"}
+OWN_TO_ATARI = OWN | {"RunArgs", "_act", "_set_up", "learn", "train", "make_checkpoint", "restore_agent", "_speed_up"}
+OWN_TO_ATARI |= {"_vectorize", "_choose_inherited", "_explain_env", "_make_checked_env", "_Guard"}
 
 
 def read_definitions(script):
@@ -32,21 +36,36 @@ def read_definitions(script):
 
 
 def read_header(script):
-    block = re.match(r"# /// script\n(.*?)# ///\n", Path(script.__file__).read_text(), re.DOTALL)[1]
+    block = re.search(r"# /// script\n(.*?)# ///\n", Path(script.__file__).read_text(), re.DOTALL)[1]
     return tomllib.loads(re.sub(r"(?m)^# ", "", block))
 
 
 def test_shared_definitions_are_identical():
     discrete, atari, beta = map(read_definitions, SCRIPTS)
-    assert {"compute_gae", "ppo_loss", "update_minibatch"} <= discrete.keys() & atari.keys() & beta.keys()
+    assert {"compute_gae", "ppo_loss", "gradient_step"} <= discrete.keys() & atari.keys() & beta.keys()
     for other, own in [(atari, OWN_TO_ATARI), (beta, OWN)]:
         for name in (discrete.keys() & other.keys()) - own:
             assert other[name] == discrete[name], name
 
 
 def test_the_update_loop_is_identical():
-    loops = {re.search(r"# 3\. Update.*?return summarize", Path(s.__file__).read_text(), re.DOTALL)[0] for s in SCRIPTS}
+    loops = {re.search(r"# 3\. Update.*?yield Iteration", Path(s.__file__).read_text(), re.DOTALL)[0] for s in SCRIPTS}
     assert len(loops) == 1
+
+
+def test_the_part_above_the_line_is_short_stands_alone_and_learns(script):
+    above = Path(script.__file__).read_text().partition(MARKER)[0]
+    assert above.count("\n") <= (400 if script is ppo_continuous_beta else 350)
+    assert not re.search(r"torch(\.\w+)*\._", above)
+    settings = {name: value for name, value in tiny(script).items() if name in script.get_names(script._AlgorithmArgs)}
+    Path("cut.py").write_text(above.rstrip() + "\n")
+    subprocess.run([sys.executable, "-m", "ruff", "check", "--isolated", "--select=F", "cut.py"], check=True)
+    cut = runpy.run_path("cut.py")
+    script.seed_everything(1)  # the scripted environment draws from the global generators
+    iterations = list(cut["learn"](cut["Args"](**settings)))
+    whole = train_tiny(script, cuda=True)
+    assert [score for iteration in iterations for _, score, _ in iteration.episodes] == whole.episodic_returns
+    assert same_weights({"agent": iterations[-1].agent.cpu().state_dict()}, load())
 
 
 def test_headers_agree_with_the_requirements():
@@ -62,7 +81,7 @@ def test_headers_agree_with_the_requirements():
 def test_a_lone_copy_trains_its_default_task(script, monkeypatch):
     monkeypatch.delenv("PYTHONPATH", raising=False)
     copy = shutil.copy(script.__file__, "mine.py")
-    flags = to_flags(tiny(script, env_id=script.Args.env_id))
+    flags = to_flags(tiny(script, env_id=script.Args.env_id, plain=False))
     # Stand-ins that fail on import show what the copy does not need.
     unneeded = [other.SCRIPT for other in SCRIPTS] + ["wandb", "imageio"]
     for name in unneeded + ["ale_py", "cv2", "stable_baselines3"] * (script is not ppo_atari):

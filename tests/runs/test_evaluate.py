@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import torch
 from command_line import refusal, succeed
-from helpers import SCRIPTS, load, spy, train_tiny
+from helpers import SCRIPTS, load, spy, train_tiny, watch_iterations
 
 import ppo_atari
 import ppo_discrete
@@ -38,9 +38,9 @@ def test_atari_evaluation_plays_whole_raw_games_under_a_cap(monkeypatch):
 
 
 def test_a_new_process_gives_the_same_action_and_statistics_stay_frozen(vector_script, monkeypatch):
-    updates = spy(monkeypatch, vector_script, "update_minibatch")
+    iterations = watch_iterations(monkeypatch, vector_script)
     train_tiny(vector_script, env_kwargs={"obs": "shifted"}, norm_obs=True, learning_rate=0.01)
-    trained = updates[-1][0][0]
+    trained = iterations[-1].agent
     observations = np.random.default_rng(0).uniform(999, 1001, (30, 3)).astype(np.float32)
     expected = [trained.predict(obs).tolist() for obs in observations]
     assert len(set(map(str, expected))) > 1

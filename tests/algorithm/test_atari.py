@@ -4,8 +4,7 @@ import ale_py
 import gymnasium as gym
 import numpy as np
 import pytest
-from command_line import succeed
-from helpers import load, same_weights, spy, tiny, train_tiny
+from helpers import spy, train_tiny
 from stable_baselines3.common.atari_wrappers import AtariWrapper
 
 import ppo_atari
@@ -51,9 +50,8 @@ def test_a_step_is_four_frames_and_the_protocol_is_printed(env_id, sticky, capsy
     assert (obs.shape, obs.dtype) == ((4, 84, 84), np.uint8)
     assert ale.getFloat("repeat_action_probability") == sticky
     play(env_id, 4)
-    assert (
-        f"FIRE on reset, clipped rewards, 84x84 grey, stack of 4, sticky actions {sticky}." in capsys.readouterr().out
-    )
+    protocol = "up to 30 no-ops, skip 4 with max, 84x84 grey, episodic life, FIRE on reset, clipped rewards, stack of 4"
+    assert f"{protocol}, sticky actions {sticky}." in capsys.readouterr().out
 
 
 def test_the_wrappers_equal_stable_baselines3s_stack():
@@ -108,22 +106,3 @@ def test_a_capped_game_is_logged_once_and_leaks_nothing(true_games):
 def test_a_game_that_ends_inside_a_reset_is_logged(true_games):
     summary = play(BREAKOUT, 20, max_num_frames_per_episode=30)
     assert len(summary.episodic_returns) == len(true_games) > 0
-
-
-@pytest.mark.parametrize("method", ["fork", "spawn"])
-def test_workers_learn_exactly_what_one_process_does(method):
-    if method not in pytest.importorskip("multiprocessing").get_all_start_methods():
-        pytest.skip(f"no {method} here")
-    setup = f"import multiprocessing; multiprocessing.set_start_method({method!r}, force=True)"
-    settings = tiny(ppo_atari, env_kwargs={"frames": 44}, env_backend="workers")
-    assert "workers" in succeed(ppo_atari, setup=setup, **settings)
-    serial = train_tiny(ppo_atari, env_kwargs={"frames": 44}, run_dir="serial")
-    assert same_weights(load(), load("serial/checkpoint.pt"))
-    assert load()["recent_returns"] == serial.episodic_returns
-    assert load()["settings"]["env_kwargs"] == {"frames": 44}
-
-
-@pytest.mark.parametrize(("cores", "backend"), [(2, "serial"), (8, "workers")])
-def test_workers_are_chosen_when_there_are_cores_for_them(monkeypatch, cores, backend):
-    monkeypatch.setattr("os.sched_getaffinity", lambda _: range(cores), raising=False)
-    assert ppo_atari.choose_backend(ppo_atari.Args()) == backend

@@ -1,0 +1,20 @@
+"""Classic tasks that burn 2 ms of CPU a step, to stand in for a slow simulator."""
+
+import time
+from typing import Any
+
+import gymnasium as gym
+
+_SECONDS_PER_STEP = 0.002
+
+
+class _Slow(gym.Wrapper):
+    def step(self, action: Any) -> Any:
+        end = time.process_time() + _SECONDS_PER_STEP
+        while time.process_time() < end:
+            pass
+        return self.env.step(action)
+
+
+gym.register("Slow-v0", lambda **settings: _Slow(gym.make("CartPole-v1", **settings)))
+gym.register("SlowContinuous-v0", lambda **settings: _Slow(gym.make("Pendulum-v1", **settings)))

@@ -1,0 +1,146 @@
+"""Signals, kills and full disks, on real processes."""
+
+import os
+import random
+import shlex
+import signal
+import subprocess
+import time
+from pathlib import Path
+
+import psutil
+import pytest
+from command_line import Command, refusal, succeed
+from helpers import ROOT, assert_logs_whole, load, same_weights, tiny, train_tiny
+
+import ppo_atari
+import ppo_discrete
+
+pytestmark = pytest.mark.skipif(os.name == "nt", reason="uses POSIX signals and limits")
+
+
+def count_rows(folder="run"):
+    path = Path(folder, "episodes.csv")
+    return path.read_text().count("\n") if path.exists() else 0
+
+
+def start_endless(script, setup="", **changes):
+    return Command(script, setup=setup, **tiny(script, total_timesteps=10**9, checkpoint_every=10**9, **changes))
+
+
+@pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGHUP"])
+def test_a_signal_to_the_group_saves_and_prints_the_command(script, name):
+    command, number = start_endless(script, env_backend="workers"), getattr(signal, name)
+    command.wait_until(lambda: count_rows() > 3)
+    children = psutil.Process(command.process.pid).children()
+    os.killpg(command.process.pid, number)
+    assert command.finish() == 128 + number, command.output
+    assert "Traceback" not in command.output and "--resume=run" in command.output
+    assert len(children) == 2 and not any(child.is_running() for child in children)
+    assert_logs_whole()
+
+
+def test_a_closed_terminal_saves_though_nothing_can_be_printed(script):
+    """L2"""
+    reader, terminal = os.openpty()
+    attach = f"import os; tty = os.open({os.ttyname(terminal)!r}, os.O_RDWR); os.dup2(tty, 1); os.dup2(tty, 2)"
+    command = start_endless(script, setup=attach)
+    command.wait_until(lambda: count_rows() > 3)
+    os.close(terminal)
+    os.close(reader)  # the kernel sends SIGHUP, and every write fails from here on
+    assert command.finish() > 0
+    assert load()["global_step"] > 0
+    assert_logs_whole()
+
+
+@pytest.mark.parametrize("backend", ["serial", "workers"])
+def test_an_error_in_the_environment_saves_the_last_iteration_and_keeps_its_traceback(script, backend):
+    """L1"""
+    fault = {"fault": "bug", "fault_at": 130 if script is ppo_atari else 20}
+    command = start_endless(script, env_kwargs=fault, env_backend=backend)
+    assert command.finish() == 1
+    assert "scripted_envs.py" in command.output and "ZeroDivisionError: a bug of the user's" in command.output
+    assert f"Saved at step {load()['global_step']}." in command.output and "--resume=run" in command.output
+    assert_logs_whole()
+    train_tiny(script, run_dir="stopped", total_timesteps=10**9, stop_at=load()["global_step"], env_backend=backend)
+    assert load()["global_step"] >= 32 and same_weights(load(), load("stopped/checkpoint.pt"))
+
+
+def test_a_killed_worker_is_named_and_the_run_saved(script):
+    """L3"""
+    command = start_endless(script, env_backend="workers")
+    command.wait_until(lambda: count_rows() > 3)
+    max(psutil.Process(command.process.pid).children(), key=lambda child: child.pid).kill()
+    assert command.finish() == 1
+    assert "error: worker 1 died with exit code -9" in command.output and "Traceback" not in command.output
+    assert load()["global_step"] > 0
+    assert_logs_whole()
+
+
+def test_ctrl_c_while_workers_start_leaves_no_traceback(script):
+    """L3"""
+    interrupt = "import os; os.register_at_fork(after_in_child=lambda: os.killpg(0, 2))"
+    command = start_endless(script, setup=interrupt, env_backend="workers")
+    assert command.finish() == 128 + signal.SIGINT
+    assert "Traceback" not in command.output
+
+
+@pytest.mark.parametrize(("backend", "name"), [("serial", "SIGINT"), ("workers", "SIGTERM")])
+def test_a_second_signal_ends_a_blocked_run_and_saves(script, backend, name):
+    """L4"""
+    fault, number = {"fault": "block", "fault_at": 130 if script is ppo_atari else 20}, getattr(signal, name)
+    command = start_endless(script, env_kwargs=fault, env_backend=backend)
+    command.wait_until(Path("blocked").exists)
+    os.killpg(command.process.pid, number)
+    command.wait_until(lambda: "Ctrl-C again" in command.output)
+    os.killpg(command.process.pid, number)
+    assert command.finish() == 128 + number and "Traceback" not in command.output
+    assert load()["global_step"] >= 32
+    assert_logs_whole()
+
+
+def test_the_printed_command_resumes_from_an_awkward_folder():
+    folder = "-it's a $(run) [1]"
+    printed = succeed(ppo_discrete, **tiny(ppo_discrete, run_dir=folder, stop_at=32)).splitlines()[-1]
+    subprocess.run(shlex.split(printed), check=True, env=os.environ | {"PYTHONPATH": str(ROOT / "tests")})
+    assert load(f"{folder}/checkpoint.pt")["global_step"] == 64
+    assert_logs_whole(folder=folder)
+
+
+def test_a_run_killed_at_random_moments_resumes_whole(script):
+    rng, steps = random.Random(0), [0]
+    settings = tiny(script, total_timesteps=10**9, checkpoint_every=32)
+    for _ in range(8):
+        command = Command(script, **settings)
+        command.wait_until(lambda command=command: "on cpu: step" in command.output)
+        assert f"step {steps[-1]} of" in command.output
+        time.sleep(rng.uniform(0, 0.5 if script is ppo_atari else 0.1))
+        command.process.kill()
+        command.finish()
+        steps.append(load()["global_step"])
+        assert not Path("run/best.pt").exists() or load("run/best.pt")["global_step"] > 0
+        settings = {"resume": "run"}
+    assert steps == sorted(steps)
+    succeed(script, resume="run", stop_at=steps[-1] + 48)
+    assert_logs_whole()
+
+
+def test_a_kill_in_mid_save_leaves_the_previous_checkpoint(script):
+    train_tiny(script, stop_at=32)
+    before = load()
+    die = "import os; os.fsync = lambda file: os.fstat(file).st_size > 5000 and os.kill(os.getpid(), 9)"
+    assert Command(script, setup=die, resume="run").finish() == -9
+    assert load()["global_step"] == 32 and same_weights(before, load())
+    succeed(script, resume="run")
+    assert_logs_whole()
+
+
+@pytest.mark.parametrize("room", [2_000, 20_000], ids=["for no log", "for no checkpoint"])
+def test_a_full_disk_leaves_the_previous_checkpoint(script, room):
+    train_tiny(script, stop_at=32, total_timesteps=128)
+    before = load()
+    limit = f"import resource; resource.setrlimit(resource.RLIMIT_FSIZE, ({room}, {room}))"
+    assert "cannot write to run" in refusal(script, setup=limit, resume="run")
+    assert same_weights(before, load()) and not list(Path("run").glob(".*.tmp"))
+    succeed(script, resume="run")
+    assert_logs_whole()
