@@ -491,13 +491,13 @@ def train(args: _Args) -> Summary:
         shortcuts = {} if args.plain else _speed_up(args, agent, device)
         run = stack.enter_context(open_run(args, agent, optimizer, rng))
         _say(_describe_observations(agent))
-        envs.set_attr("guarded_step", run.global_step)
+        envs.unwrapped.set_attr("guarded_step", run.global_step)
         iterations = learn(args, parts=parts, global_step=run.global_step, **shortcuts)
         while run.has_work and (iteration := next(iterations, None)):
             if iteration.agent is not agent or iteration.optimizer is not optimizer:
                 raise RunError("an agent or optimizer made in learn could not resume: edit _set_up or make_optimizer")
-            run.global_step = iteration.global_step
-            run.last_infos = {step + i: info for i, infos in enumerate(envs.call("pop_infos")) for step, info in infos}
+            run.global_step, ends = iteration.global_step, envs.unwrapped.call("pop_infos")
+            run.last_infos = {step + i: info for i, infos in enumerate(ends) for step, info in infos}
             values, returns = iteration.batch.values.numpy(force=True), iteration.batch.returns.numpy(force=True)
             log_iteration(run, iteration.episodes, iteration.losses, values, returns)
             save_if_due(run)
@@ -1077,6 +1077,7 @@ def _translate_to_numpy(traced: torch.fx.GraphModule, examples: list[Tensor]) ->
 def _trace(function: Callable, **settings: Any) -> Callable:
     """torch.compile, less its wrapper, which costs as much as a small network. Its guards still check every call."""
     torch._dynamo.config.record_runtime_overhead = False
+    torch._dynamo.config.skip_nnmodule_hook_guards = False  # or a hook added in mid-run would be passed over
     compiled, code = torch.compile(function, fullgraph=True, **settings), function.__code__
     find_traces: Any = getattr(torch._dynamo.eval_frame, "_debug_get_cache_entry_list", lambda _: ())
 
@@ -1119,7 +1120,8 @@ def _compile_step(step: Callable, device: torch.device, backend: Any = "inductor
     rates: dict[int, Tensor] = {}  # tensors, so that annealing recompiles nothing
 
     def call(agent: Agent, optimizer: Any, *inputs: Any, **named: Any) -> dict[str, Tensor]:
-        hooks = optimizer._optimizer_step_pre_hooks | optimizer._optimizer_step_post_hooks
+        hooks = optimizer._optimizer_step_pre_hooks or optimizer._optimizer_step_post_hooks
+        hooks = hooks or any(p._backward_hooks or p._post_accumulate_grad_hooks for p in optimizer.state)
         if type(optimizer) not in (torch.optim.Adam, torch.optim.AdamW) or hooks or "step" in vars(optimizer):
             raise NotImplementedError("it takes only torch's own Adam or AdamW, with no scheduler or hook")
         if not optimizer.state or not all(group["lr"] for group in optimizer.param_groups):
@@ -1162,7 +1164,7 @@ class _TraceableAdam:
 
 def _vectorize(args: _Args, env_fns: list[Callable], **settings: Any) -> gym.vector.VectorEnv:
     kind = _WorkerEnvs if args.env_backend == "workers" else _SerialEnvs
-    return kind([lambda: _Guard(env_fns[0](), len(env_fns))] * len(env_fns), **settings)
+    return kind([lambda make=make: _Guard(make(), len(env_fns)) for make in env_fns], **settings)
 
 
 class _AnyInfo(gym.vector.VectorEnv):

@@ -5,9 +5,14 @@ import multiprocessing
 import os
 import runpy
 import sys
+import threading
 import time
 import uuid
+from contextlib import redirect_stderr, redirect_stdout
+from io import StringIO
 from pathlib import Path
+
+import pytest
 
 METHOD = "forkserver" if "forkserver" in multiprocessing.get_all_start_methods() else "spawn"
 CONTEXT = multiprocessing.get_context(METHOD)
@@ -77,18 +82,30 @@ class Command:
         return self.process.exitcode
 
 
+def call(script, setup="", flags=(), **settings):
+    """The exit status and the output. A process is started only for a path, or for a setup to run first."""
+    if setup or not hasattr(script, "main"):
+        command = Command(script, setup, flags, **settings)
+        return command.finish(), command.output
+    with redirect_stdout(StringIO()) as output, redirect_stderr(output), pytest.MonkeyPatch.context() as patch:
+        patch.setattr(sys, "path", list(sys.path))  # main changes these two
+        patch.setattr(threading, "excepthook", threading.excepthook)
+        try:
+            script.main([*flags, *to_flags(settings)])
+        except SystemExit as stop:
+            return (1, f"{output.getvalue()}{stop}") if isinstance(stop.code, str) else (stop.code, output.getvalue())
+    return 0, output.getvalue()
+
+
 def succeed(script, **settings):
-    command = Command(script, **settings)
-    assert command.finish() == 0, command.output
-    assert "Traceback" not in command.output
-    return command.output
+    status, output = call(script, **settings)
+    assert status == 0 and "Traceback" not in output, output
+    return output
 
 
 def refusal(script, **settings):
     """The one line with which the script gives up."""
-    command = Command(script, **settings)
-    assert command.finish() == 1, command.output
-    assert "Traceback" not in command.output, command.output
-    last_line = command.output.splitlines()[-1]
-    assert last_line.startswith("error: "), command.output
-    return last_line
+    status, output = call(script, **settings)
+    assert status == 1 and "Traceback" not in output, output
+    assert output.splitlines()[-1].startswith("error: "), output
+    return output.splitlines()[-1]

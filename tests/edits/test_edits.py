@@ -131,6 +131,22 @@ def test_another_optimizer_trains_anneals_and_resumes(script, train, optimizer):
         script.train(script.Args(resume="run", total_timesteps=128))
 
 
+def test_compile_steps_aside_for_a_gradient_hook(train, capsys):
+    mine = import_edited(ppo_discrete, at_the_end_of_init("self.critic[-1].bias.register_hook(torch.zeros_like)"))
+    train(mine)
+    assert load()["agent"]["critic.4.bias"] == 0
+    assert ("--compile is off" in capsys.readouterr().out) == load()["settings"]["compile"]
+
+
+def test_each_environment_may_differ_and_the_vector_may_be_wrapped(vector_script, monkeypatch):
+    limited = "[make_flat_env, lambda: gym.wrappers.TimeLimit(make_flat_env(), 2)]"
+    wrap = before("    return envs, agent,", "    envs = gym.wrappers.vector.TransformReward(envs, np.zeros_like)\n")
+    mine = import_edited(vector_script, ("[make_flat_env] * args.num_envs", limited), wrap)
+    estimates = spy(monkeypatch, mine, "compute_gae")
+    assert set(mine.train(mine.Args(**tiny(mine))).episodic_lengths) == {2, 5}
+    assert not estimates[0][0][0].any()
+
+
 def test_an_optimizer_made_inside_learn_is_refused(script):
     mine = import_edited(script, before(COLLECT, "        optimizer = make_optimizer(agent, args)\n"))
     with pytest.raises(mine.RunError, match="could not resume"):
@@ -204,6 +220,10 @@ STATE = {
     "a random branch": [
         before("        features = self.trunk(obs)\n", "        sign = -99 if np.random.rand() < 0.2 else 0\n"),
         ("self.actor(features)", "(self.actor(features) + torch.tensor([0.0, sign]))"),
+    ],
+    "a hook added in mid-run": [
+        before(ACT, "            if global_step == 20:\n                agent.actor.register_forward_hook(tilt)\n"),
+        before("class Agent(", "def tilt(_layer, _inputs, outputs):\n    return outputs + torch.arange(2) * 5\n\n\n"),
     ],
     "a mask that seldom bites": [
         ("self.actor(features)", "self.actor(features).masked_fill(obs[:, :2] > 0.8, -9)"),

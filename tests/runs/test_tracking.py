@@ -35,7 +35,7 @@ def read_records():
 
 def test_each_point_is_sent_once(script, offline):
     """L7"""
-    succeed(script, **tiny(script, track=True, wandb_project_name="my-project"))
+    succeed(script.__file__, **tiny(script, track=True, wandb_project_name="my-project"))
     records = read_records()
     rows = [
         {item.key or item.nested_key[0]: json.loads(item.value_json) for item in one.history.item} for one in records
