@@ -1481,7 +1481,11 @@ def probe_env(args: _Args) -> gym.Env:
 def suggest_script(env: gym.Env) -> str:
     if isinstance(env.action_space, gym.spaces.Discrete | gym.spaces.MultiDiscrete | gym.spaces.MultiBinary):
         return "use ppo_discrete.py"
-    return "use ppo_continuous_beta.py" if isinstance(env.action_space, gym.spaces.Box) else "wrap its actions"
+    return (
+        "use ppo_continuous_beta.py"
+        if isinstance(env.action_space, gym.spaces.Box)
+        else "see recipes/mixed-actions.diff"
+    )
 
 
 # ---- 5. The command line ----

@@ -1420,6 +1420,7 @@ def _describe_observations(agent: Agent) -> str:
         order = "last" if agent.channel_axis == -1 else "first"
         return f"Observations: {space} is an image with its channels {order}, divided by 255 and read by a convolution"
     unread = "; no convolution reads its image or grid" if re.search(r"shape=\[\d+, \d", space) else ""
+    unread += " (see recipes/image-and-vector.diff)" if unread and space.startswith("Dict") else ""
     return (
         f"Observations: {space} is flattened to {size} numbers, {'standardised' if agent.norm_obs else 'raw'}{unread}"
     )
@@ -1503,7 +1504,11 @@ def probe_env(args: _Args) -> gym.Env:
 def suggest_script(env: gym.Env) -> str:
     if isinstance(env.action_space, gym.spaces.Discrete | gym.spaces.MultiDiscrete | gym.spaces.MultiBinary):
         return "use ppo_discrete.py"
-    return "use ppo_continuous_beta.py" if isinstance(env.action_space, gym.spaces.Box) else "wrap its actions"
+    return (
+        "use ppo_continuous_beta.py"
+        if isinstance(env.action_space, gym.spaces.Box)
+        else "see recipes/mixed-actions.diff"
+    )
 
 
 # ---- 5. The command line ----

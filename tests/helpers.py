@@ -4,6 +4,7 @@ import importlib.util
 import sys
 from pathlib import Path
 
+import gymnasium as gym
 import numpy as np
 import torch
 from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
@@ -34,7 +35,12 @@ def edit(script, *changes):
 
 
 def import_edited(script, *changes):
-    spec = importlib.util.spec_from_file_location("mine", edit(script, *changes))
+    edit(script, *changes)
+    return import_mine()
+
+
+def import_mine():
+    spec = importlib.util.spec_from_file_location("mine", Path("mine.py").absolute())
     sys.modules["mine"] = module = importlib.util.module_from_spec(spec)
     exec(compile(Path("mine.py").read_text(), spec.origin, "exec"), vars(module))  # no stale bytecode
     return module
@@ -76,6 +82,12 @@ def make_batch(script, agent, size=8):
         actions = policy.sample()
         log_probs = policy.log_prob(actions)
     return script.Batch(obs, actions, log_probs, values, torch.randn(size), torch.randn(size))
+
+
+def make_counter_game(script, args):
+    """Counter-v0 in the place of a wrapped Atari game."""
+    env = script.KeepScore(gym.make(args.env_id, pixels=True, **args.env_kwargs))
+    return gym.wrappers.TransformObservation(env, np.copy, None)  # as the frame stack copies
 
 
 def spy(monkeypatch, owner, name):

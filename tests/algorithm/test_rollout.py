@@ -4,7 +4,18 @@ import gymnasium as gym
 import numpy as np
 import pytest
 import torch
-from helpers import ACTION, load, read_curves, read_episodes, same_weights, spy, tiny, train_tiny, watch_iterations
+from helpers import (
+    ACTION,
+    load,
+    make_counter_game,
+    read_curves,
+    read_episodes,
+    same_weights,
+    spy,
+    tiny,
+    train_tiny,
+    watch_iterations,
+)
 
 import ppo_atari
 import ppo_continuous_beta
@@ -16,12 +27,7 @@ def train_counter(script, monkeypatch):
     settings = {"norm_obs": False, "norm_reward": False}
     if script is ppo_atari:
         settings = {}
-
-        def make_env(args):
-            env = script.KeepScore(gym.make(args.env_id, pixels=True, **args.env_kwargs))
-            return gym.wrappers.TransformObservation(env, np.copy, None)  # as the frame stack copies
-
-        monkeypatch.setattr(script, "_make_checked_env", make_env)
+        monkeypatch.setattr(script, "_make_checked_env", lambda args: make_counter_game(script, args))
         monkeypatch.setattr(script, "describe_protocol", lambda args, envs: "")
 
     def train(env_kwargs, **changes):

@@ -1,27 +1,198 @@
-import importlib
+"""Each recipe, applied and run by the commands that docs/recipes.md prints."""
+
+import os
 import re
 import shlex
+import shutil
+import signal
+import subprocess
+import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
-from command_line import succeed
-from helpers import ROOT, edit, read_episodes
+import torch
+from command_line import succeed, to_flags
+from helpers import (
+    ROOT,
+    assert_logs_whole,
+    import_mine,
+    load,
+    make_batch,
+    make_counter_game,
+    read_curves,
+    read_episodes,
+    spy,
+    tiny,
+    watch_iterations,
+)
 
-SECTIONS = {text.splitlines()[0]: text for text in (ROOT / "docs/recipes.md").read_text("utf-8").split("\n## ")[1:]}
-TARGETS = {
-    "Action masks on Taxi": -50,  # a random policy scores about -195 with the mask
-    "A Gaussian policy in place of Beta": -350,  # -1,200, and one that stalls -570
-    "A KL penalty in place of clipping": 120,  # 22
+import ppo_atari
+import ppo_discrete
+
+PAGE = (ROOT / "docs/recipes.md").read_text("utf-8")
+COMMANDS = {found[2]: found.groups() for found in re.finditer(r"(patch .* recipes/(.*)\.diff)\n(.*)", PAGE)}
+TARGETS = {  # for the mean of the last 100 episodes, or 30 where there are few
+    "masks": (30, -50),  # a random policy scores about -195 with the mask
+    "gaussian": (30, -350),  # -1,200, and one that stalls -570
+    "kl-penalty": (30, 120),  # 22
+    "mixed-actions": (100, 0.8),  # with either part ignored, at most about 0.7
+    "image-and-vector": (100, 0.9),  # 0.5
+    "lstm": (100, 400),
 }
 
 
-@pytest.mark.parametrize("title", SECTIONS)
-def test_a_recipe_applies_as_printed_and_learns(title):
-    text = SECTIONS[title]
-    script, changes = importlib.import_module(re.search(r"(ppo_\w+)\.py", text)[1]), []
-    for block in re.findall(r"```diff\n(.*?)```", text, re.DOTALL):
-        lines = block.splitlines(keepends=True)
-        changes.append(["".join(line[1:] for line in lines if line[0] in signs) for signs in (" -", " +")])
-    edit(script, *changes)
-    succeed("mine.py", flags=shlex.split(re.search(r"python mine.py (.*)", text)[1]), run_dir="run", cuda=False)
-    assert np.mean(read_episodes()[-30:, 1]) > TARGETS[title]
+def apply(name):
+    command = shlex.split(COMMANDS[name][0])
+    subprocess.run([*command[:2], Path("mine.py").absolute(), *command[3:], "--fuzz=0"], cwd=ROOT, check=True)
+    return import_mine()
+
+
+def get_flags(name):
+    return shlex.split(COMMANDS[name][2].partition("mine.py")[2])
+
+
+def test_every_recipe_is_documented():
+    assert COMMANDS.keys() == {path.stem for path in ROOT.glob("recipes/*.diff")}
+
+
+@pytest.mark.parametrize("name", sorted(COMMANDS.keys() - {"distributed"}))
+def test_a_recipe_trains_resumes_and_evaluates(name):
+    mine = apply(name)
+    sizes = dict(num_envs=2, num_steps=8, num_minibatches=2, update_epochs=1, plain=True, cuda=False)
+    succeed(mine, flags=get_flags(name), **sizes, run_dir="run", stop_at=16)
+    succeed(mine, resume="run", stop_at=32)
+    assert load()["global_step"] == 32
+    for deterministic in (False, True):
+        args = mine.Args(evaluate="run", eval_episodes=2, eval_max_steps=5, deterministic=deterministic)
+        assert np.isfinite(mine.evaluate(args)).tolist() == [True, True]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", TARGETS)
+def test_a_recipe_learns_as_printed(name):
+    succeed(apply(name), flags=get_flags(name), run_dir="run", cuda=False)
+    count, target = TARGETS[name]
+    assert read_episodes()[-count:, 1].mean() > target
+
+
+@pytest.mark.slow
+def test_without_the_lstm_the_same_command_stays_under_100():
+    succeed(ppo_discrete, flags=get_flags("lstm"), run_dir="run", cuda=False)
+    assert read_episodes()[-100:, 1].mean() < 100
+
+
+def test_mixed_actions_may_be_a_dict():
+    mine = apply("mixed-actions")
+    summary = mine.train(mine.Args(**tiny(mine, {"keyed": True}, env_id="recipes.tasks:Dial-v0")))
+    assert len(summary.episodic_returns) == 64 and max(summary.episodic_returns) > 0  # the task checks each action
+
+
+def test_the_schedule_is_followed_across_a_resume():
+    mine = apply("schedule")
+    succeed(mine, **tiny(mine, ent_coef=0.1, final_ent_coef=0.02, stop_at=32))
+    succeed(mine, resume="run")
+    assert read_curves()["losses/ent_coef"][:, 1] == pytest.approx([0.1, 0.08, 0.06, 0.04])
+
+
+@pytest.mark.parametrize("name", ["lstm", "lstm-atari"])
+def test_the_lstm_forgets_at_each_end_bootstraps_with_its_memory_and_starts_at_a_ratio_of_one(name, monkeypatch):
+    mine, env_kwargs = apply(name), {"end": "truncated", "step": 50}
+    if name == "lstm-atari":
+        monkeypatch.setattr(mine, "describe_protocol", lambda *_: "")
+        monkeypatch.setattr(mine, "_make_checked_env", lambda args: make_counter_game(mine, args))
+    estimates, steps = spy(monkeypatch, mine, "compute_gae"), spy(monkeypatch, mine, "gradient_step")
+    iterations = watch_iterations(monkeypatch, mine)
+    mine.train(
+        mine.Args(**tiny(mine, env_kwargs, env_id="scripted_envs:Counter-v0", learning_rate=0, total_timesteps=32))
+    )
+
+    agent, row = iterations[0].agent, iterations[0].batch.observations[:1]
+    agent.memory = None
+    episode = np.array([agent.policy_and_value(torch.full_like(row, 50 * count))[1].item() for count in range(4)])
+    counts = np.arange(16)[:, None].repeat(2, 1) % 3  # an episode runs on from the first rollout into the second
+    values, next_values = (np.concatenate([arguments[i] for arguments, _ in estimates]) for i in (1, 2))
+    np.testing.assert_allclose([values, next_values], [episode[counts], episode[counts + 1]], atol=1e-5)
+    agent.memory = None
+    assert abs(agent.policy_and_value(torch.full_like(row, 150))[1].item() - episode[3]) > 1e-3
+    for (_, _, minibatch, _), figures in steps:
+        assert figures["old_approx_kl"].abs() < 1e-6
+        assert figures["value_loss"] == pytest.approx(0.5 * minibatch.advantages.square().mean().item(), rel=1e-4)
+
+
+def start_two(program, **settings):
+    command = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--nproc-per-node=2", program]
+    variables = os.environ | {"PYTHONPATH": os.pathsep.join([str(ROOT / "tests"), "."])}
+    output = dict(stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+    return subprocess.Popen([*command, *to_flags(settings)], env=variables, **output)
+
+
+def run_two(program, **settings):
+    with start_two(program, **settings) as process:
+        output = process.communicate(timeout=300)[0]
+    assert process.returncode == 0, output
+    return output
+
+
+WATCH = """
+import mine, torch
+learn = mine.learn
+def watched(*arguments, **named):
+    for iteration in learn(*arguments, **named):
+        kept = iteration.agent.state_dict(), iteration.batch.actions
+        torch.save(kept, f"{iteration.global_step}-{mine.dist.get_rank()}.pt")
+        yield iteration
+mine.learn = watched
+mine.main()
+"""
+
+
+@pytest.mark.slow
+def test_two_processes_share_weights_and_one_log_through_a_kl_stop_and_a_resume():
+    apply("distributed")
+    Path("watch.py").write_text(WATCH)
+    settings = tiny(ppo_atari, num_envs=4, total_timesteps=128, update_epochs=3, target_kl=1e-7)
+    assert "torchrun" in run_two("watch.py", **settings, stop_at=64)
+    run_two("watch.py", resume="run")
+    for step in (32, 64, 96, 128):
+        (weights, actions), (other_weights, other_actions) = (torch.load(f"{step}-{rank}.pt") for rank in (0, 1))
+        torch.testing.assert_close(weights, other_weights, atol=0, rtol=0)
+        assert not torch.equal(actions, other_actions)
+    assert load()["optimizer"][0]["step"] < 4 * 6 and len(set(read_episodes()[:, 0] % 4)) > 2
+    assert_logs_whole(batch_size=32)
+
+
+@pytest.mark.slow
+def test_two_processes_save_and_stop_on_a_signal():
+    apply("distributed")
+    with start_two("mine.py", **tiny(ppo_atari, total_timesteps=10**9)) as process:
+        next(line for line in process.stdout if line.startswith("Protocol"))
+        process.send_signal(signal.SIGTERM)
+        output = process.communicate(timeout=300)[0]
+    assert f"Saved at step {load()['global_step']}." in output and "SIGKILL" not in output
+
+
+STEP = """
+import mine, torch
+mine.dist.init_process_group("gloo")
+agent, args, columns = torch.load("start.pt", weights_only=False)
+copy = mine.Agent(agent.observation_space, agent.action_space, args)
+copy.load_state_dict(agent.state_dict())
+half = mine.Batch(*(column.chunk(2)[mine.dist.get_rank()] for column in columns))
+mine.gradient_step(copy, torch.optim.SGD(copy.parameters(), 0.1), half, args)
+torch.save(copy.state_dict(), f"{mine.dist.get_rank()}.pt")
+"""
+
+
+@pytest.mark.slow
+def test_a_step_of_two_processes_equals_one_on_the_joined_batch():
+    apply("distributed")
+    shutil.copy(ppo_atari.__file__, ".")
+    args = ppo_atari.Args(**tiny(ppo_atari))
+    agent = ppo_atari.Agent(*ppo_atari.get_spaces(args), args)
+    batch = make_batch(ppo_atari, agent)
+    torch.save((agent, args, tuple(batch)), "start.pt")
+    Path("step.py").write_text(STEP)
+    run_two("step.py")
+    ppo_atari.gradient_step(agent, torch.optim.SGD(agent.parameters(), 0.1), batch, args)
+    torch.testing.assert_close(torch.load("1.pt"), agent.state_dict(), atol=1e-6, rtol=0)

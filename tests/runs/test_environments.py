@@ -97,7 +97,10 @@ def test_frames_that_the_user_stacked_keep_their_order(vector_script):
     ("obs", "line"),
     [
         ("image", "read by a convolution"),
-        ("image-and-vector", "flattened to 325 numbers, raw; no convolution reads its image"),
+        (
+            "image-and-vector",
+            "flattened to 325 numbers, raw; no convolution reads its image or grid (see recipes/image",
+        ),
         ("box", "flattened to 3 numbers, raw\n"),
     ],
 )

@@ -50,7 +50,7 @@ def test_images_are_stacked_and_actions_repeated():
         (ppo_continuous_beta, {"hidden_sizes": (8, 0)}, "--hidden-sizes"),
         (ppo_continuous_beta, {"policy_bias": "nan"}, "--policy-bias"),
         (ppo_discrete, {"env_id": "Pendulum-v1"}, "use ppo_continuous_beta.py"),
-        (ppo_discrete, {"env_kwargs": {"action": "mixed"}}, "Tuple actions"),
+        (ppo_discrete, {"env_kwargs": {"action": "mixed"}}, "recipes/mixed-actions.diff"),
         (ppo_discrete, {"env_id": "CartPol-v1"}, "Did you mean: `CartPole`"),
         (ppo_discrete, {"env_id": "FrozenLake-v1", "env_kwargs": {"map_name": "5x5"}}, "5x5"),
         (ppo_discrete, {"env_id": "ALE/Pong-v5"}, "ppo_atari.py"),

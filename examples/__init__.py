@@ -1,0 +1,1 @@
+"""Short programs that do something with a run or an agent."""

@@ -1,0 +1,56 @@
+"""Small tasks that only a recipe can learn. Load them as recipes.tasks:Name-v0."""
+
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium import spaces
+
+
+def make_blind_cartpole(**settings: Any) -> gym.Env:
+    """CartPole-v1 with its two velocities hidden."""
+    env = gym.make("CartPole-v1", **settings)
+    return gym.wrappers.TransformObservation(env, lambda obs: obs[::2], spaces.Box(-5, 5, (2,)))
+
+
+class Dial(gym.Env):
+    """One step. It pays up to 1 for naming a number's sign with a choice, and its size with a continuous action."""
+
+    observation_space = spaces.Box(-1, 1, (1,))
+
+    def __init__(self, keyed: bool = False) -> None:
+        sign, size = spaces.Discrete(3, start=-1), spaces.Box(0, 1, (1,))
+        self.action_space = spaces.Dict(sign=sign, size=size) if keyed else spaces.Tuple([sign, size])
+
+    def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple[np.ndarray, dict]:
+        super().reset(seed=seed)
+        self.number = self.np_random.uniform(-1, 1, 1).astype(np.float32)
+        return self.number, {}
+
+    def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict]:
+        assert action in self.action_space, action
+        sign, size = action.values() if isinstance(action, dict) else action
+        return self.number, max(0, 1 - 2 * abs(sign * size - self.number).item()), True, False, {}
+
+
+class Signpost(gym.Env):
+    """One step. An image has a bright side, and a number says whether that side or the other pays 1."""
+
+    observation_space = spaces.Dict(image=spaces.Box(0, 255, (16, 16, 3), np.uint8), swap=spaces.Box(-1, 1, (1,)))
+    action_space = spaces.Discrete(2)
+
+    def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple[dict, dict]:
+        super().reset(seed=seed)
+        side, swap = self.np_random.integers(2, size=2)
+        image = np.zeros((16, 16, 3), np.uint8)
+        image[:, 8 * side : 8 * side + 8] = 255
+        self.obs, self.answer = {"image": image, "swap": np.array([2 * swap - 1], np.float32)}, side ^ swap
+        return self.obs, {}
+
+    def step(self, action: Any) -> tuple[dict, float, bool, bool, dict]:
+        return self.obs, float(action == self.answer), True, False, {}
+
+
+gym.register("BlindCartPole-v0", make_blind_cartpole)
+gym.register("Dial-v0", f"{__name__}:Dial")
+gym.register("Signpost-v0", f"{__name__}:Signpost")

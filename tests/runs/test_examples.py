@@ -1,0 +1,63 @@
+from pathlib import Path
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from helpers import ROOT, same_weights, train_tiny, watch_iterations
+
+import ppo_atari
+import ppo_continuous_beta
+import ppo_discrete
+from examples import evaluate_while_training, export_onnx
+
+
+@pytest.mark.parametrize(
+    ("script", "env_kwargs"),
+    [
+        (ppo_discrete, {"obs": "shifted", "action": "multi"}),
+        (ppo_continuous_beta, {"obs": "shifted", "action": "lopsided"}),
+        pytest.param(ppo_discrete, {"obs": "dict", "action": "offset"}, marks=pytest.mark.slow),
+        pytest.param(ppo_continuous_beta, {"obs": "image", "action": "matrix"}, marks=pytest.mark.slow),
+        pytest.param(ppo_atari, {}, marks=pytest.mark.slow),
+    ],
+)
+def test_an_exported_policy_agrees_with_predict(script, env_kwargs):
+    runtime = pytest.importorskip("onnxruntime")
+    train_tiny(
+        script, env_kwargs=env_kwargs, **{} if script is ppo_atari else {"norm_obs": True, "learning_rate": 0.01}
+    )
+    export_onnx.main(script.SCRIPT, Path("run"), Path("policy.onnx"))
+    agent, _ = script.load_agent("run")
+    rows = [agent.observation_space.sample() for _ in range(30)]
+    inputs = rows if script is ppo_atari else [gym.spaces.flatten(agent.observation_space, row) for row in rows]
+    [actions] = runtime.InferenceSession("policy.onnx").run(None, {"obs": np.float32(inputs)})
+    np.testing.assert_allclose(actions, agent.predict(rows), atol=1e-5)
+    assert actions.shape == agent.predict(rows).shape
+
+
+def test_the_search_stops_a_pruned_trial_early(monkeypatch):
+    pytest.importorskip("optuna")
+    from examples import optuna_search
+
+    iterations = watch_iterations(monkeypatch, ppo_discrete)
+    study = optuna_search.main(steps=2048, trials=6)
+    assert {trial.state.name for trial in study.trials} == {"COMPLETE", "PRUNED"}
+    assert len(iterations) == sum(len(trial.intermediate_values) for trial in study.trials) < 6 * 4
+
+
+def test_evaluating_during_training_changes_nothing_that_is_learnt(monkeypatch):
+    iterations = watch_iterations(monkeypatch, ppo_discrete)
+    assert list(evaluate_while_training.main(steps=2048, every=1000, episodes=2)) == [1024, 2048]
+    assert not evaluate_while_training.main(steps=2048, every=10**6)
+    assert same_weights(*({"agent": iteration.agent.state_dict()} for iteration in (iterations[3], iterations[7])))
+
+
+def test_the_notebook_draws_each_plot_and_learns(monkeypatch, tmp_path):
+    nbclient, nbformat = pytest.importorskip("nbclient"), pytest.importorskip("nbformat")
+    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+    monkeypatch.setenv("IPYTHONDIR", str(tmp_path / "ipython"))
+    monkeypatch.delenv("MPLBACKEND", raising=False)
+    notebook = nbclient.execute(nbformat.read(ROOT / "examples/cartpole.ipynb", as_version=4))
+    outputs = [output for cell in notebook.cells for output in cell.get("outputs", ())]
+    assert sum("image/png" in output.get("data", ()) for output in outputs) == 4
+    assert float(notebook.cells[-1].outputs[0].text.split()[-1]) > 150  # a random policy scores 22
