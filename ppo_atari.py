@@ -912,7 +912,7 @@ def _choose_actions(agent: Agent, obs: Any, rng: np.random.Generator | None) -> 
     if rng is None:
         return agent.policy_and_value(obs)[0].mode.numpy(force=True)
     with torch.random.fork_rng([obs.device] if obs.is_cuda else []):
-        torch.manual_seed(rng.integers(2**32))
+        (torch.default_generator if obs.is_cpu else torch).manual_seed(int(rng.integers(2**32)))
         return _act(agent, obs)[0].numpy(force=True)
 
 
@@ -1275,7 +1275,7 @@ def resolve_args(args: _Args) -> _Args:
     for option in (option for option in fields(args) if option.name in inherited):
         if "<unsaved " in repr(value := saved[option.name]):
             refuse([option.name], f"was saved only as {value}: pass it again, from Python")
-        setattr(args, option.name, Path(value) if value and "Path" in str(option.type) else value)
+        setattr(args, option.name, Path(value) if isinstance(value, str) and "Path" in str(option.type) else value)
     check_args(args)
     return args
 
@@ -1371,13 +1371,16 @@ def _explain_env(args: _Args) -> Iterator[None]:
         hint = " If a module registers it, use module:Name-v0" * isinstance(error, gym.error.UnregisteredEnv)
         raise RunError(f"{args.env_id}: {error}{hint}") from error
     except Exception as error:
-        making = any(frame.name == "make" for frame in traceback.extract_tb(error.__traceback__))
-        cause = error.__cause__ or error if making else error  # gym.make raises some errors anew
-        trace = "".join(traceback.format_exception(cause, chain=False)).replace("\\", "/")  # with a worker's
-        source = "".join(re.findall(r'^  File "(?!.*/numpy/)(.*)", line', trace, re.MULTILINE)[-1:])
-        if making and re.search("/gymnasium/|/ale_py/|importlib", source):
-            raise RunError(f"cannot make {args.env_id} with --env-kwargs {args.env_kwargs}: {cause!r}") from error
-        if re.search("/gymnasium/(core|wrappers/|vector/|utils/passive)", source) or "expected 5, got 4" in str(error):
+        trace = "".join(traceback.format_exception(error)).replace("\\", "/")  # with its causes, and a worker's
+        passed_over = r"/numpy/|/stable_baselines3/|importlib|/contextlib\.py|/functools\.py"
+        files = re.findall(rf'^  File "(?!.*(?:{passed_over}))(.*)", line', trace, re.MULTILINE)
+        ours = _set_up.__code__.co_filename.replace("\\", "/")
+        if any(file != ours and not re.search("/gymnasium/|/ale_py/", file) for file in files):
+            raise  # it passed through the user's code
+        if files[-1] != ours and any("/gymnasium/envs/registration" in file for file in files):
+            reason = repr(error.__cause__ or error)
+            raise RunError(f"cannot make {args.env_id} with --env-kwargs {args.env_kwargs}: {reason}") from error
+        if re.search("/gymnasium/(?!envs/)", files[-1]) or "expected 5, got 4" in str(error):
             rule = "reset returns (obs, info), step (obs, reward, terminated, truncated, info), and obs fits its space"
             raise RunError(f"Gymnasium cannot use what {args.env_id} returned: {error!r}. Check that {rule}") from error
         raise

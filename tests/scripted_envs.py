@@ -48,6 +48,8 @@ def fail(fault, obs, reward):
     if fault == "block":
         Path("blocked").touch()
         time.sleep(1000)
+    if fault == "flatten":
+        spaces.flatten(spaces.Discrete(2), 5)
     if fault == "size":
         return np.zeros(1), reward
     return obs * np.nan if fault == "observation" else obs, np.inf if fault == "reward" else reward
@@ -86,6 +88,8 @@ class Spaces(gym.Env):
         self.length, self.fault, self.fault_at, self.render_mode, self.steps = length, fault, fault_at, render_mode, 0
         if fault == "constructor":
             raise TypeError("a bug of the user's")
+        if fault == "space":
+            spaces.Box(1, 0)
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)

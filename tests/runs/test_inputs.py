@@ -144,6 +144,14 @@ def test_weights_that_turn_nan_are_never_saved(script, monkeypatch):
     assert load()["global_step"] == 0
 
 
+@pytest.mark.parametrize(
+    ("fault", "error"), [("constructor", TypeError), ("space", ValueError), ("flatten", IndexError)]
+)
+def test_a_users_bug_keeps_its_error_even_when_gymnasium_raises_it(vector_script, fault, error):
+    with pytest.raises(error):
+        train_tiny(vector_script, env_kwargs={"fault": fault, "fault_at": 3})
+
+
 @pytest.mark.parametrize("source", ["import a_missing_helper", "len(1, 2)"])
 def test_a_bug_in_the_users_module_keeps_its_traceback(script, source):
     Path("my_module.py").write_text(source)
