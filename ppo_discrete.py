@@ -1146,7 +1146,7 @@ class _TraceableAdam:
 
 def _vectorize(args: _Args, env_fns: list[Callable], **settings: Any) -> gym.vector.VectorEnv:
     kind = _WorkerEnvs if args.env_backend == "workers" else _SerialEnvs
-    return kind([lambda make=make: _Guard(make(), len(env_fns)) for make in env_fns], **settings)
+    return kind([partial(lambda make: _Guard(make(), len(env_fns)), make) for make in env_fns], **settings)
 
 
 class _AnyInfo(gym.vector.VectorEnv):
