@@ -4,6 +4,7 @@ import json
 import multiprocessing
 import os
 import runpy
+import signal
 import sys
 import threading
 import time
@@ -40,6 +41,7 @@ def become_script(path, flags, log, variables, setup):
     os.chdir(log.parent)
     if hasattr(os, "setsid"):
         os.setsid()  # so that a test can signal the whole group, as a terminal does
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background jobs start with it ignored
     with open(log, "a") as file:
         os.dup2(file.fileno(), 1)
         os.dup2(file.fileno(), 2)
