@@ -1430,7 +1430,7 @@ class _Guard(gym.Wrapper):
             raise gym.error.Error(f"the {name} is NaN or infinite at step {self.guarded_step}")
 
     def _sift(self, info: dict) -> dict:  # a worker's pipe takes only what pickles
-        return {k: v for k, v in info.items() if k == "totals" or isinstance(v, _NUMERIC | str)} if self.piped else info
+        return {k: v for k, v in info.items() if isinstance(v, _NUMERIC | str)} if self.piped else info
 
     def reset(self, **settings: Any) -> Any:
         obs, info = self.env.reset(**settings)

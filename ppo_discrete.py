@@ -69,7 +69,7 @@ def is_image(space: gym.Space) -> bool:
 def make_env(args: Args, render_mode: str | None = None) -> gym.Env:
     settings: dict[str, Any] = {"render_mode": render_mode} if render_mode else {}
     env = gym.make(args.env_id, **args.env_kwargs | settings)
-    env = gym.wrappers.RecordEpisodeStatistics(env, stats_key="totals")
+    env = gym.wrappers.RecordEpisodeStatistics(env, stats_key="ppo_totals")
     # Your wrappers go here. The logged score is counted above, so it stays raw.
     return env
 
@@ -308,13 +308,12 @@ def learn(
             successor = next_obs.copy()
             for i in (terminal | cut_off).nonzero()[0].tolist():  # next_obs[i] already belongs to the next episode
                 successor[i] = agent.preprocess(info["final_obs"][i][None])[0]
-                totals = info["final_info"]["totals"]
+                totals = info["final_info"]["ppo_totals"]
                 episodes.append((global_step + i + 1, totals["r"][i].item(), totals["l"][i].item()))
             transitions.append((obs, action, reward.astype(np.float32), terminal, cut_off, successor))
             obs, global_step = next_obs, global_step + N
-        observations, actions, rewards, terminated, truncated, successors = map(
-            np.array, zip(*transitions, strict=True)
-        )
+        columns = map(np.array, zip(*transitions, strict=True))  # each [T, N, ...]
+        observations, actions, rewards, terminated, truncated, successors = columns
 
         # 2. Estimate advantages. The policy has not changed yet, so one pass scores the whole batch.
         with torch.no_grad():
@@ -1405,9 +1404,9 @@ def _describe_observations(agent: Agent) -> str:
 
 def _count_totals(env: Any, info: dict) -> dict[str, Any]:
     """An episode's raw totals, also where a wrapper of yours ended it, unseen by the one that counts."""
-    while "totals" not in info and getattr(env, "_stats_key", None) != "totals":
+    while "ppo_totals" not in info and getattr(env, "_stats_key", None) != "ppo_totals":
         env = env.env
-    totals = info.get("totals") or {"r": env.episode_returns, "l": env.episode_lengths}
+    totals = info.get("ppo_totals") or {"r": env.episode_returns, "l": env.episode_lengths}
     return totals | {"r": float(np.asarray(totals["r"]).item())}
 
 
@@ -1426,7 +1425,7 @@ class _Guard(gym.Wrapper):
             raise gym.error.Error(f"the {name} is NaN or infinite at step {self.guarded_step}")
 
     def _sift(self, info: dict) -> dict:  # a worker's pipe takes only what pickles
-        return {k: v for k, v in info.items() if k == "totals" or isinstance(v, _NUMERIC | str)} if self.piped else info
+        return {k: v for k, v in info.items() if isinstance(v, _NUMERIC | str)} if self.piped else info
 
     def reset(self, **settings: Any) -> Any:
         obs, info = self.env.reset(**settings)
@@ -1435,14 +1434,15 @@ class _Guard(gym.Wrapper):
 
     def step(self, action: Any) -> Any:
         obs, reward, terminated, truncated, info = self.env.step(action)
+        passed_on = self._sift(info)
         if terminated or truncated:
             self._infos.append((self.guarded_step + 1, _get_numbers(info)))
-            info = info | {"totals": _count_totals(self.env, info)}
+            passed_on = passed_on | {"ppo_totals": _count_totals(self.env, info)}
         self.guarded_step += self._num_envs
         self._check("observation", np.asarray(obs), self._shape)
         if not (isinstance(reward, float) and abs(reward) < np.inf):
             self._check("reward", reward := np.squeeze(np.asarray(reward, float))[()], ())
-        return obs, reward, bool(terminated), bool(truncated), self._sift(info)
+        return obs, reward, bool(terminated), bool(truncated), passed_on
 
     def pop_infos(self) -> list[tuple[int, dict]]:
         infos, self._infos = self._infos, []

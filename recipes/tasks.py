@@ -1,5 +1,6 @@
 """Small tasks that only a recipe can learn. Load them as recipes.tasks:Name-v0."""
 
+from copy import deepcopy
 from typing import Any
 
 import gymnasium as gym
@@ -30,7 +31,7 @@ class Dial(gym.Env):
     def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict]:
         assert action in self.action_space, action
         sign, size = action.values() if isinstance(action, dict) else action
-        return self.number, max(0, 1 - 2 * abs(sign * size - self.number).item()), True, False, {}
+        return self.number.copy(), max(0, 1 - 2 * abs(sign * size - self.number).item()), True, False, {}
 
 
 class Signpost(gym.Env):
@@ -48,7 +49,7 @@ class Signpost(gym.Env):
         return self.obs, {}
 
     def step(self, action: Any) -> tuple[dict, float, bool, bool, dict]:
-        return self.obs, float(action == self.answer), True, False, {}
+        return deepcopy(self.obs), float(action == self.answer), True, False, {}
 
 
 gym.register("BlindCartPole-v0", make_blind_cartpole)

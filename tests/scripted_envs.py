@@ -182,7 +182,7 @@ class Untidy(gym.Wrapper):
         obs, reward, terminated, truncated, info = self.env.step(action)
         if self.habit == "odd info":
             values = [1, None, "draw", {"by": 2}, np.zeros(2), np.zeros(3), 10**30, lambda: 0, [1]]
-            info = info | {"winner": values[self.np_random.integers(len(values))]}
+            info = info | {"winner": values[self.np_random.integers(len(values))], "totals": 1, "episode": 2}
         if self.habit == "reports" and terminated:
             info = info | {"is_success": bool(self.np_random.integers(2)), "distance": np.float32(2.5), "note": "text"}
         if self.habit == "four values":

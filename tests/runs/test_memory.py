@@ -1,6 +1,7 @@
 import re
 
 import numpy as np
+import pytest
 from command_line import succeed
 from helpers import tiny
 
@@ -9,6 +10,7 @@ import ppo_atari
 REPORT = "import psutil, tqdm; tqdm.tqdm.update = lambda *_, p=psutil.Process(): print('memory', p.memory_info().rss)"
 
 
+@pytest.mark.slow
 def test_memory_stays_flat_over_a_long_run(script):
     iterations = 120 if script is ppo_atari else 1000  # other tests run 4
     output = succeed(script, setup=REPORT, **tiny(script, total_timesteps=16 * iterations, checkpoint_every=320))
