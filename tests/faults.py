@@ -77,7 +77,7 @@ FAULTS = [
         "M10",
         BETA,
         "successor = next_obs.copy()",
-        "successor = next_obs.copy(); action = agent.to_env(action) - np.float32(agent.low)",
+        "successor = next_obs.copy(); action = action + np.float32(agent.low) - np.float32(agent.low)",
         "test_the_batch_holds_the_unit_sample",
     ),
     Fault(
