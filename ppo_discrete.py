@@ -347,6 +347,8 @@ def learn(
 #     "tqdm>=4.66", "tyro>=1.0"]
 # ///
 
+_ABOVE = dict(globals()) if "__file__" in globals() and "_Args" not in globals() else {}  # not in a cell or a reload
+
 import ast
 import atexit
 import csv
@@ -1645,6 +1647,10 @@ __all__ += [
     for name, value in list(vars().items())
     if name[0] != "_" and name not in __all__ and (name.isupper() or getattr(value, "__module__", "") == __name__)
 ]
+
+_clashes = {name for name, value in _ABOVE.items() if globals()[name] is not value} - {"Args", "make_env"}
+if _clashes := _clashes | get_names(_AlgorithmArgs) & get_names(RunArgs, EvalArgs):
+    raise NameError(f"{min(_clashes)} is defined again below the line, which would undo your edit: rename yours")
 
 if __name__ == "__main__" and "get_ipython" not in globals():  # pasted into a notebook's cell, it only defines
     main()

@@ -153,6 +153,25 @@ def test_an_optimizer_made_inside_learn_is_refused(script):
         mine.train(mine.Args(**tiny(mine)))
 
 
+@pytest.mark.parametrize(
+    ("name", "change"),
+    [
+        ("seed_everything", before("class Agent(", "def seed_everything(seed): ...\n\n\n")),
+        ("random", before("from typing import", "from numpy import random\n")),
+        ("deterministic", before("    @property\n    def batch_size", "    deterministic: bool = True\n\n")),
+    ],
+)
+def test_a_name_that_is_defined_again_below_the_line_is_refused(script, name, change):
+    with pytest.raises(NameError, match=f"^{name} is defined again"):
+        import_edited(script, change)
+
+
+def test_a_script_can_be_reloaded(script):
+    mine = import_edited(script, before("from typing import", "import random\n"))
+    mine.__spec__.loader.exec_module(mine)
+    assert mine.train(mine.Args(**tiny(mine))).global_step == 64
+
+
 def test_a_new_field_is_a_flag_and_is_saved(script):
     """E5"""
     fields = [
