@@ -9,31 +9,39 @@ Drawing takes nearly all of CarRacing's time and changes nothing in the game. So
 from typing import Any
 
 import gymnasium as gym
-from gymnasium.envs.box2d.car_racing import CarRacing
+from gymnasium.envs.box2d.car_racing import FPS, PLAYFIELD, CarRacing
 
 FRAMES_PER_STEP = 8
 FRAMES_PER_EPISODE = 1000  # CarRacing-v3's time limit
 
 
 class FastCarRacing(CarRacing):
-    unseen = False  # whether the agent will skip the frame in progress
-
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         if action is None:  # how reset asks for its one frame
             return super().step(action)  # type: ignore[arg-type]
         total = 0.0
-        for frame in range(1, FRAMES_PER_STEP + 1):
-            self.unseen = frame < FRAMES_PER_STEP
-            image, reward, terminated, truncated, info = super().step(action)
-            self.unseen = False
+        for _ in range(FRAMES_PER_STEP - 1):
+            reward, ended = self.drive_unseen(*action.tolist())
             total += reward
-            if terminated:
-                image = self._render("state_pixels")
-                break
-        return image, total, terminated, truncated, info
+            if ended:
+                return self.step(None)[0], total, True, False, {}
+        image, reward, terminated, truncated, info = super().step(action)
+        return image, total + reward, terminated, truncated, info
 
-    def _render(self, mode: str) -> Any:
-        return None if self.unseen and mode == "state_pixels" else super()._render(mode)
+    def drive_unseen(self, steering: float, gas: float, brake: float) -> tuple[float, bool]:
+        """One frame by CarRacing's rules, with no picture: its reward, and whether it ends the episode."""
+        assert self.car
+        self.car.steer(-steering)
+        self.car.gas(gas)
+        self.car.brake(brake)
+        self.car.step(1 / FPS)
+        self.world.Step(1 / FPS, 180, 60)  # the solver's velocity and position iterations
+        self.t += 1 / FPS
+        self.reward -= 0.1
+        reward, self.prev_reward = self.reward - self.prev_reward, self.reward
+        if max(map(abs, self.car.hull.position)) > PLAYFIELD:
+            return -100, True
+        return reward, self.new_lap or self.tile_visited_count == len(self.track)
 
 
 gym.register("FastCarRacing-v3", f"{__name__}:FastCarRacing", max_episode_steps=FRAMES_PER_EPISODE // FRAMES_PER_STEP)

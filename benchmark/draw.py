@@ -10,24 +10,22 @@ from typing import Any
 import numpy as np
 import tyro
 
-from benchmark._cli import run_command
-from benchmark._comparison import Runs, check_request, write_comparison
-from benchmark._folders import read_checkpoint, read_episodes
+from benchmark import BenchmarkError
+from benchmark.cli import run_command
+from benchmark.comparison import Runs, check_request, write_comparison
+from benchmark.readers import read_checkpoint, read_episodes
 from benchmark.results import Result, last_100_curve
-from benchmark.suites import BenchmarkError, _as_count, _check_names
+from benchmark.suites import check_task_names
 
 
 @dataclass
-class _Run:
+class RunFolder:
     variant: str
     folder: Path
     settings: dict[str, Any]
     reached: int
+    batch_size: int
     episodes: np.ndarray
-
-    @property
-    def batch_size(self) -> int:
-        return self.settings["num_envs"] * self.settings["num_steps"]
 
     def result_at(self, steps: int) -> Result:
         finished = self.reached > max(0, steps - self.batch_size)  # a run rounds down to whole batches
@@ -35,7 +33,7 @@ class _Run:
         return Result({"status": "finished" if finished else "partial"}, curve)
 
 
-def _read_runs(name: str, places: list[str]) -> list[_Run]:
+def read_runs(name: str, places: list[str]) -> list[RunFolder]:
     if not places:
         raise BenchmarkError(f"--variant {name} needs run folders after its name")
     folders: dict[Path, Path] = {}
@@ -47,14 +45,14 @@ def _read_runs(name: str, places: list[str]) -> list[_Run]:
     for folder in folders.values():
         saved = read_checkpoint(folder)
         episodes = read_episodes(folder, saved["num_episodes"])
-        runs.append(_Run(name, folder, saved["settings"], saved["global_step"], episodes))
+        runs.append(RunFolder(name, folder, saved["settings"], saved["global_step"], saved["batch_size"], episodes))
     return runs
 
 
-def _check_independent(runs: list[_Run]) -> None:
+def check_independent(runs: list[RunFolder]) -> None:
     """A run that counted twice would narrow the intervals for nothing."""
-    folders: dict[Path, _Run] = {}
-    seeds: dict[tuple[str, str, int], _Run] = {}
+    folders: dict[Path, RunFolder] = {}
+    seeds: dict[tuple[str, str, int], RunFolder] = {}
     for run in runs:
         if (other := folders.setdefault(run.folder.resolve(), run)) is not run:
             raise BenchmarkError(f"{run.folder} is in both {other.variant} and {run.variant}")
@@ -63,7 +61,7 @@ def _check_independent(runs: list[_Run]) -> None:
             raise BenchmarkError(f"variant {run.variant}: {other.folder} and {run.folder} are both seed {seed}")
 
 
-def _list_caveats(env_id: str, runs: list[_Run], steps: int, shortest: _Run | None) -> list[str]:
+def list_caveats(env_id: str, runs: list[RunFolder], steps: int, shortest: RunFolder | None) -> list[str]:
     notes = []
     if shortest and any(run.reached >= steps + shortest.batch_size for run in runs):
         notes.append(f"{env_id} is cut at step {steps:,}, where {shortest.folder} ends. --steps chooses another.")
@@ -89,12 +87,12 @@ def main(
     """
     names, out = [words[0] if words else "" for words in variant], out.expanduser()
     check_request(names, out)
-    if steps is not None and not (steps > 0 and type(_as_count(steps)) is int):
+    if steps is not None and not (steps > 0 and steps.is_integer()):
         raise BenchmarkError("--steps must be a whole number above 0")
-    runs = [run for name, *places in variant for run in _read_runs(name, places)]
-    _check_independent(runs)
+    runs = [run for name, *places in variant for run in read_runs(name, places)]
+    check_independent(runs)
     env_ids = list(dict.fromkeys(run.settings["env_id"] for run in runs))
-    _check_names(env_ids)
+    check_task_names(env_ids)
 
     tasks, ends, notes = {}, {}, []
     for env_id in env_ids:
@@ -103,8 +101,8 @@ def main(
         ends[env_id] = end = int(steps or shortest.reached)
         results = {name: [run.result_at(end) for run in own if run.variant == name] for name in names}
         tasks[env_id] = {name: Runs(found, len(found)) for name, found in results.items()}
-        notes += _list_caveats(env_id, own, end, None if steps else shortest)
-    notes += [f"{name}: {', '.join(str(run.folder) for run in runs if run.variant == name)}" for name in names]
+        notes += list_caveats(env_id, own, end, None if steps else shortest)
+    notes += [f"Variant {name}: {', '.join(str(run.folder) for run in runs if run.variant == name)}" for name in names]
     write_comparison(tasks, ends, notes, out)
     return 0
 

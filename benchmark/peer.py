@@ -1,8 +1,10 @@
-"""Stable-Baselines3's PPO with the settings of one of our scripts. Each flag is honoured or refused.
+"""Stable-Baselines3's PPO, with the settings of one of our scripts or at its own defaults.
 
 python -m benchmark.peer ppo_discrete --env-id Acrobot-v1 --run-dir runs/sb3
+python -m benchmark.peer defaults --env-id Acrobot-v1 --total-timesteps 100000 --run-dir runs/sb3-defaults
 """
 
+import argparse
 import importlib
 import json
 import re
@@ -11,6 +13,7 @@ from dataclasses import fields
 from datetime import datetime
 from math import ceil, inf
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import gymnasium as gym
@@ -20,17 +23,16 @@ from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.env_util import make_atari_env, make_vec_env
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv, VecFrameStack, VecNormalize
 
-from benchmark.suites import SCRIPTS, BenchmarkError
+from benchmark import SCRIPTS, BenchmarkError
 
 # Any flag that is in neither of these is refused, so that one added to a script cannot be ignored here.
-_HONOURED = {
+HONOURED = {
     *("env_id", "env_kwargs", "exp_name", "seed", "hidden_sizes", "norm_obs", "norm_reward", "total_timesteps"),
     *("learning_rate", "anneal_lr", "num_envs", "num_steps", "num_minibatches", "update_epochs", "gamma"),
     *("gae_lambda", "norm_adv", "clip_coef", "ent_coef", "vf_coef", "max_grad_norm", "target_kl"),
-    *("cuda", "device", "num_threads", "torch_deterministic", "run_dir", "stop_at", "typed_flags"),
-    "plain",  # it has no speed tricks to turn off
+    *("cuda", "device", "num_threads", "torch_deterministic", "run_dir", "stop_at"),
 }
-_HONOURED_VALUES: dict[str, tuple[Any, ...]] = {
+HONOURED_VALUES: dict[str, tuple[Any, ...]] = {
     "env_backend": ("auto", "serial", "workers"),
     "precision": ("auto", "float32"),
     "value_learning_rate": (None,),
@@ -38,24 +40,25 @@ _HONOURED_VALUES: dict[str, tuple[Any, ...]] = {
 }
 
 
-def _check_flags(script: Any, args: Any) -> None:
+def check_flags(script: ModuleType, args: Any, words: list[str]) -> None:
+    """A flag is asked for if it is typed, even at the script's default."""
+    typed = {word[2:].partition("=")[0].replace("-", "_") for word in words if word.startswith("--")}
     defaults = script.Args()
-    for name in (option.name for option in fields(args)):
+    for name in (option.name for option in fields(args) if option.name not in HONOURED):
         value = getattr(args, name)
-        given = value != getattr(defaults, name) or name in getattr(args, "typed_flags", ())
-        if given and name not in _HONOURED and value not in _HONOURED_VALUES.get(name, ()):
+        if (name in typed or value != getattr(defaults, name)) and value not in HONOURED_VALUES.get(name, ()):
             flag = f"--{name.replace('_', '-')}" + ("" if isinstance(value, bool) else f" {value}")
             raise BenchmarkError(f"Stable-Baselines3's PPO cannot honour {flag} here: leave it out")
 
 
-def _choose_backend(args: Any) -> str:
-    return "workers" if getattr(args, "env_backend", None) == "workers" else "serial"
+def choose_backend(args: Any) -> str:
+    return "workers" if args.env_backend == "workers" else "serial"
 
 
-def make_peer_envs(script: Any, args: Any) -> VecEnv:
+def make_peer_envs(script: ModuleType, args: Any) -> VecEnv:
     # It seeds its environments seed + i, so seeds are spread out to keep its runs independent.
     settings = {"n_envs": args.num_envs, "seed": 1000 * args.seed, "env_kwargs": args.env_kwargs}
-    settings["vec_env_cls"] = SubprocVecEnv if _choose_backend(args) == "workers" else DummyVecEnv
+    settings["vec_env_cls"] = SubprocVecEnv if choose_backend(args) == "workers" else DummyVecEnv
     if script.SCRIPT == "ppo_atari":
         env_id = args.env_id if ":" in args.env_id else f"ale_py:{args.env_id}"
         settings["env_kwargs"] = args.env_kwargs | {"frameskip": 1}  # as in ours: the wrappers do the skipping
@@ -69,9 +72,8 @@ def make_peer_envs(script: Any, args: Any) -> VecEnv:
     return envs
 
 
-def make_peer(script: Any, args: Any) -> PPO:
+def make_peer(script: ModuleType, args: Any) -> PPO:
     """The same task, network, batch and epochs. For continuous actions its policy is a Gaussian."""
-    _check_flags(script, args)
     if args.num_threads:
         torch.set_num_threads(args.num_threads)
     atari = script.SCRIPT == "ppo_atari"
@@ -80,7 +82,7 @@ def make_peer(script: Any, args: Any) -> PPO:
         make_peer_envs(script, args),
         learning_rate=lambda remaining: args.learning_rate * (max(remaining, 0) if args.anneal_lr else 1),
         n_steps=args.num_steps,
-        batch_size=args.minibatch_size,
+        batch_size=args.batch_size // args.num_minibatches,
         n_epochs=args.update_epochs,
         gamma=args.gamma,
         gae_lambda=args.gae_lambda,
@@ -101,53 +103,75 @@ def make_peer(script: Any, args: Any) -> PPO:
     return model
 
 
-class EpisodeRows(BaseCallback):
-    """Collects the rows of an episodes.csv, and ends the run at a step."""
+class EpisodeLog(BaseCallback):
+    """Appends to an episodes.csv after each rollout, and ends the run at a step."""
 
-    def __init__(self, *, stop_at: float = inf) -> None:
+    def __init__(self, folder: Path, stop_at: float = inf) -> None:
         super().__init__()
-        self.stop_at = stop_at
-        self.rows: list[str] = []
+        self.path, self.stop_at = folder / "episodes.csv", stop_at
+        self.rows = ["global_step,episodic_return,episodic_length\n"]
+        if self.path.exists():
+            raise BenchmarkError(f"{folder} already holds a run: choose another --run-dir")
 
-    def _on_step(self) -> bool:
+    def _on_step(self) -> bool:  # Stable-Baselines3's documented hook, despite its underscore
         for info in self.locals["infos"]:
             if episode := info.get("episode"):
                 self.rows.append(f"{self.num_timesteps},{episode['r']},{episode['l']}\n")
         return self.num_timesteps < self.stop_at
 
+    def on_rollout_end(self) -> None:
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        with self.path.open("a", encoding="utf-8") as table:
+            table.writelines(self.rows)
+        self.rows.clear()
 
-def _train(script: Any, args: Any) -> None:
-    _check_flags(script, args)
-    script.resolve_args(args)  # refuses the values that the script would
+    on_training_end = on_rollout_end  # a run that is stopped ends in mid-rollout
+
+
+def train_like(script: ModuleType, words: list[str]) -> None:
+    args = script.parse_args(words)
+    check_flags(script, args, words)
+    try:
+        script.resolve_args(args)  # refuses the values that the script would
+        model = make_peer(script, args)
+    except (script.RunError, gym.error.Error, ImportError, TypeError, ValueError, AssertionError) as error:
+        raise BenchmarkError(f"Stable-Baselines3's PPO cannot run {args.env_id}: {error}") from error
     name = f"{args.env_id}__{args.exp_name}__{args.seed}__sb3__{datetime.now():%Y%m%d-%H%M%S-%f}"
     folder = Path(args.run_dir or Path("runs", re.sub(r"[^\w.-]", "_", name))).expanduser()
-    if (folder / "episodes.csv").exists():
-        raise BenchmarkError(f"{folder} already holds a run: choose another --run-dir")
-    try:
-        model = make_peer(script, args)
-    except (gym.error.Error, ImportError, TypeError, ValueError, AssertionError) as error:
-        raise BenchmarkError(f"Stable-Baselines3's PPO cannot run {args.env_id}: {error}") from error
-    folder.mkdir(parents=True, exist_ok=True)
-    episodes = EpisodeRows(stop_at=ceil(args.stop_at / args.batch_size) * args.batch_size if args.stop_at else inf)
-    model.learn(args.num_iterations * args.batch_size, callback=episodes)
-    setup = {"device": str(model.device), "precision": "float32", "backend": _choose_backend(args)}
-    (folder / "setup.json").write_text(json.dumps(setup))
-    (folder / "episodes.csv").write_text(script.EPISODES_HEADER + "".join(episodes.rows))
+    stop_at = ceil(args.stop_at / args.batch_size) * args.batch_size if args.stop_at else inf
+    model.learn(args.total_timesteps // args.batch_size * args.batch_size, EpisodeLog(folder, stop_at))
+    setup = {"device": str(model.device), "precision": "float32", "backend": choose_backend(args)}
+    (folder / "setup.json").write_text(json.dumps(setup), encoding="utf-8")
     print(f"Stable-Baselines3 with {script.SCRIPT}'s settings: {model.num_timesteps} steps, in {folder}")
 
 
-def main() -> None:
-    name = "".join(sys.argv[1:2]).removesuffix(".py")
-    if name not in SCRIPTS:
-        sys.exit(f"error: name one of {', '.join(SCRIPTS)} first, and then its flags")
-    script = importlib.import_module(name)
+def train_at_defaults(words: list[str]) -> None:
+    """Imports none of our scripts, so that its start-up time is its own."""
+    parser = argparse.ArgumentParser("python -m benchmark.peer defaults")
+    parser.add_argument("--env-id", required=True)
+    parser.add_argument("--run-dir", type=Path, required=True)
+    parser.add_argument("--total-timesteps", type=float, default=1e9)
+    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--device", default="auto")
+    args = parser.parse_args(words)
+    model = PPO("MlpPolicy", args.env_id, seed=args.seed, device=args.device)
+    model.learn(int(args.total_timesteps), EpisodeLog(args.run_dir))
+
+
+def main(words: list[str]) -> None:
+    name = words[0].removesuffix(".py") if words else ""
     try:
-        _train(script, script.parse_args(sys.argv[2:]))
-    except (BenchmarkError, OSError, script.RunError) as error:
+        if name == "defaults":
+            train_at_defaults(words[1:])
+        elif name in SCRIPTS:
+            train_like(importlib.import_module(name), words[1:])
+        else:
+            sys.exit(f"error: name one of {', '.join(SCRIPTS)} or defaults first, and then its flags")
+    except (BenchmarkError, OSError, gym.error.Error) as error:
         sys.exit(f"error: {error}")
     except KeyboardInterrupt:
         sys.exit("Stopped. Stable-Baselines3 keeps no checkpoint here, so the same command starts again.")
 
 
 if __name__ == "__main__":
-    main()
+    main(sys.argv[1:])

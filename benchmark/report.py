@@ -1,7 +1,4 @@
-"""Draw a suite's table and plots from stored results, without training.
-
-python -m benchmark.report classic
-"""
+"""Draw a suite's table and plots from stored results, without training: python -m benchmark.report classic"""
 
 import sys
 from pathlib import Path
@@ -9,128 +6,139 @@ from pathlib import Path
 import numpy as np
 import tyro
 
-from benchmark._cli import run_command
-from benchmark._code import hash_job
-from benchmark._markdown import escape, format_cells, format_image, format_interval, format_table
-from benchmark._pieces import NOT_RECORDED, SETUP
-from benchmark._statistics import estimate_mean
-from benchmark.plot import plot_task
-from benchmark.references import _is_overlay, _list_files, read_overlays, read_published
-from benchmark.results import STORED, Result, _reached, read_result
-from benchmark.suites import SUITES, Job, Task, list_jobs, read_suite
+from benchmark import BenchmarkError
+from benchmark.cli import run_command
+from benchmark.estimates import estimate_mean
+from benchmark.pages import Plot, escape, format_interval, format_number, format_table
+from benchmark.provenance import list_jobs
+from benchmark.readers import PUBLISHED, Reference, read_overlays, read_published, without_version
+from benchmark.results import SETUP, STORED, Result, read_results
+from benchmark.suites import SUITES, Task, read_suite
 
-_SB3 = "Stable-Baselines3, our settings"
-_HEADER = ["Task", "Steps", "Seeds", "Score ± spread", "95% interval", "Each seed", _SB3, "Target", "Verdict", "Code"]
-_METHOD = (
-    "A score is the mean return of the last 100 training episodes, averaged over seeds; its interval is Student's t. "
-    "Stable-Baselines3 ran with our script's settings, which were not chosen for it."
+PEER = "SB3, our settings"
+SLACK = 1.03  # a source's last milestone may lie just past our last step
+HEADER = ["Task", "Steps", "Score", "Share of milestones", "Best published", PEER, "Target", "Verdict"]
+DETAILS_HEADER = ["Task", "Run by", "Seeds", "Each seed", "95% interval", "Code", *map(str.title, SETUP)]
+METHOD = (
+    "A score is the mean return of the last 100 training episodes: the mean over seeds ± their standard deviation. "
+    "A share is our mean over a source's milestones, divided by its own; on tasks with mostly negative returns, both are "
+    "counted from a random policy's. Each source's task version is in brackets. SB3 is Stable-Baselines3, and our "
+    "settings were not chosen for it. A stale result was made by other code than today's, and passes nothing."
 )
-_CODE = (
-    "Code is a hash of the script above `# That is all of PPO`, without comments and docstrings. A result whose code "
-    "has changed since, or was not recorded, may not be what the script gives today. "
-    "Each CSV also gives its command, commit, packages and hardware."
-)
+
+
+def list_scores(results: list[Result]) -> list[float]:
+    """Nothing if a seed has no score, since the others alone would flatter the task."""
+    return [result.curve[-1, 1] for result in results] if all(len(result.curve) for result in results) else []
 
 
 def judge(task: Task, results: list[Result]) -> str:
-    """Every listed seed must finish, and the mean of their final last-100 means must reach the target."""
+    """Every seed must finish on today's code, and their mean score must reach the target."""
     if not results:
         return "not run"
     if any(result.finished and not len(result.curve) for result in results):
         return "no finished episode"
     if len(results) < len(task.seeds) or not all(result.finished for result in results):
         return "partial"
-    return "pass" if task.bar is None or np.mean(_scores(results)) >= task.bar else "miss"
+    passed = np.mean(list_scores(results)) >= task.target
+    if any(result.stale for result in results):
+        return "stale, met the target" if passed else "stale, missed the target"
+    return "pass" if passed else "miss"
 
 
-def _scores(results: list[Result]) -> list[float]:
-    """Nothing if a seed has no score, since the others alone would flatter the task."""
-    return [result.curve[-1, 1] for result in results] if all(len(result.curve) for result in results) else []
+def cut_references(references: list[Reference], end: float) -> list[Reference]:
+    cut = [Reference(label, curve[curve[:, 0] <= SLACK * end], metric) for label, curve, metric in references]
+    return [reference for reference in cut if len(reference.curve)]
+
+
+def format_shares(env_id: str, results: list[Result], published: list[Reference]) -> str:
+    """Against each source, over the milestones that lie within every seed's curve."""
+    if not list_scores(results):
+        return ""
+    zero, shares = PUBLISHED["random_returns"].get(without_version(env_id), 0), []
+    first = max(result.curve[0, 0] for result in results)
+    for label, curve, _ in cut_references(published, min(result.reached for result in results)):
+        steps, theirs = curve[curve[:, 0] >= first].T
+        if len(steps) > 1 and theirs.mean() > zero:
+            ours = np.mean([np.interp(steps, *result.curve.T) for result in results])
+            shares.append(f"{(ours - zero) / (theirs.mean() - zero):.0%} of {label}")
+    return ", ".join(shares)
 
 
 def format_score(results: list[Result]) -> str:
-    scores = _scores(results)
-    if not scores:
+    if not (scores := list_scores(results)):
         return "no finished episode" if results else ""
-    return f"{np.mean(scores):,.1f}" + (f" ± {np.std(scores):,.1f}" if len(scores) > 1 else "")
+    spread = f" ± {format_number(float(np.std(scores)))}" if len(scores) > 1 else ""
+    return format_number(float(np.mean(scores))) + spread
 
 
-def _format_interval(results: list[Result]) -> str:
-    scores = _scores(results)
-    return (format_interval(estimate_mean(scores)) or "one seed") if scores else ""
-
-
-def _mark_code(job: Job, results: list[Result]) -> str:
-    """How the code that made the results stands to the code that the job would run now."""
-    marks = []
-    for result in results:
-        hashes = result.notes.get("code", NOT_RECORDED).split("; ")
-        known = set(hashes) - {NOT_RECORDED}
-        if len(known) > 1:
-            marks.append("**changed between pieces**")
-        elif known and known != {hash_job(job)}:
-            marks.append("**changed since**")
-        else:
-            marks.append(NOT_RECORDED if NOT_RECORDED in hashes else "current")
-    kinds = dict.fromkeys(marks)
-    return ", ".join(f"{mark} ({marks.count(mark)} of {len(marks)})" if len(kinds) > 1 else mark for mark in kinds)
-
-
-def format_row(task: Task, ours: list[Result], peer: list[Result]) -> str:
-    about_peer = [f"{len(peer)} seeds" if len(peer) > 1 else "", _format_interval(peer)]
-    cells = [
+def list_cells(task: Task, ours: list[Result], peer: list[Result], published: list[Reference]) -> list[str]:
+    best = max(published, key=lambda reference: reference.curve[-1, 1], default=None)
+    return [
         escape(task.env_id),
-        f"{min(map(_reached, ours)):,.0f}" if ours else "",
-        f"{len(ours)} of {len(task.seeds)}",
+        f"{min(result.reached for result in ours):,.0f}" if ours else "",
         format_score(ours),
-        _format_interval(ours),
-        ", ".join(f"{result.curve[-1, 1]:.1f}" if len(result.curve) else "none" for result in ours),
-        f"{format_score(peer)} ({'; '.join(filter(None, about_peer))})".removesuffix(" ()") if peer else "not run",
-        "" if task.bar is None else f"{task.bar:,g}",
+        format_shares(task.env_id, ours, published),
+        f"{format_number(best.curve[-1, 1])}, {best.label}" if best else "",
+        format_score(peer) + (", stale" if any(result.stale for result in peer) else ""),
+        f"{task.target:,}",
         judge(task, ours),
-        _mark_code(Job(task, 0), ours),
     ]
-    return format_cells(cells)
 
 
-def _format_origin(job: Job, results: list[Result]) -> str:
-    def values(name: str) -> str:
-        notes = [result.notes.get(name, NOT_RECORDED) for result in results]
-        return escape(", ".join(dict.fromkeys(value for note in notes for value in note.split("; "))))
+def list_details(results: list[Result], expected: int) -> list[str]:
+    def list_values(name: str) -> str:
+        return escape(", ".join(dict.fromkeys(result.notes.get(name, "not recorded") for result in results)))
 
-    mark = _mark_code(job, results)
-    code = mark if mark == NOT_RECORDED else f"{values('code')}: {mark}"
-    runner = _SB3 if job.peer else escape(job.task.script)
-    return format_cells([escape(job.task.env_id), runner, code, *map(values, SETUP)])
+    scores, code = list_scores(results), list_values("code")
+    if stale := sum(result.stale for result in results):
+        code += f"; {stale} of {len(results)} stale"
+    elif any(result.in_same_weights_record for result in results):
+        code += "; current by `benchmark/same_weights.toml`"
+    each = "; ".join(format_number(result.curve[-1, 1]) if len(result.curve) else "none" for result in results)
+    interval = format_interval(estimate_mean(scores)) if scores else ""
+    return [f"{len(results)} of {expected}", each, interval, code, *map(list_values, SETUP)]
+
+
+def plot_task(task: Task, ours: list[Result], peer: list[Result], references: list[Reference], out: Path) -> str:
+    plot, finished = Plot(task.env_id), all(result.finished for result in ours)
+    # An unfinished run gets an axis of its own length, so that it can be read.
+    end = task.steps if finished else min(task.steps, 2 * max(result.reached for result in ours))
+    plot.add_seeds("Ours", ours, 0)
+    plot.add_seeds(PEER, peer, 1)
+    for number, reference in enumerate(cut_references(references, end)):
+        plot.add_reference(reference, number)
+    if finished:
+        plot.axes.axhline(task.target, color="grey", linestyle=":", label="Target")
+    plot.axes.set_xlim(right=SLACK * end)
+    return plot.save(out)
 
 
 def write_report(tasks: list[Task], results: Path, out: Path, overlay: Path | None = None) -> dict[str, str]:
     """Write README.md and a plot for each task, print the table, and return each task's verdict."""
-    undrawn = _list_files(overlay) if overlay else []
+    undrawn = [path for path in sorted(overlay.rglob("[!.]*")) if path.is_file()] if overlay else []
     out.mkdir(parents=True, exist_ok=True)
-    rows, origins, images, verdicts = [], [], [], {}
+    rows, details, images, metrics, verdicts = [], [], [], {}, {}
     for task in tasks:
-        ours, peer = (
-            [result for job in list_jobs(task, by_peer) if (result := read_result(results, job))]
-            for by_peer in (False, True)
-        )
-        overlays = read_overlays(task, overlay) if overlay else []
-        rows.append(format_row(task, ours, peer))
-        origins += [_format_origin(Job(task, 0, found is peer), found) for found in (ours, peer) if found]
+        ours, peer = read_results(results, list_jobs(task)), read_results(results, list_jobs(task, peer=True))
+        published = cut_references(read_published(task.env_id), task.steps)
+        metrics |= {reference.label.rpartition(" ")[0]: reference.metric for reference in published}
         verdicts[task.env_id] = judge(task, ours)
-        ours, peer = ([result for result in found if len(result.curve)] for found in (ours, peer))
-        if ours:
-            plot_task(task, ours, peer, read_published(task), overlays, out / f"{task.name}.png")
-            images.append(format_image(task.env_id, task.name))
-            undrawn = [path for path in undrawn if not _is_overlay(path, task)]
-    table = format_table(_HEADER, rows)
-    origin = format_table(["Task", "Run by", "Code", *map(str.title, SETUP)], origins)
-    page = [f"# Results: {escape(results.name)}", _METHOD, table, *images, "## How they were made", _CODE, origin]
+        rows.append(list_cells(task, ours, peer, published))
+        for name, found, seeds in [(task.script, ours, task.seeds), (PEER, peer, task.peer_seeds)]:
+            if found:
+                details.append([escape(task.env_id), escape(name), *list_details(found, len(seeds))])
+        if any(len(result.curve) for result in ours):
+            overlays = read_overlays(task.env_id, undrawn, overlay) if overlay else {}
+            undrawn = [path for path in undrawn if path not in overlays]
+            images.append(plot_task(task, ours, peer, [*published, *overlays.values()], out))
+    table = format_table(HEADER, rows)
+    page = [f"# Results: {escape(results.name)}", table, METHOD, *images, "## How they were made"]
+    page += [format_table(DETAILS_HEADER, details), format_table(["Source", "Its metric"], metrics.items())]
     (out / "README.md").write_text("\n\n".join(page) + "\n", encoding="utf-8")
     print(table, f"The report is {out / 'README.md'}", sep="\n")
-    if undrawn:
-        print("Not drawn, since they are not the Task-vN.csv of a task with a curve here:", file=sys.stderr)
-        print(*(f"  {path}" for path in undrawn), sep="\n", file=sys.stderr)
+    for path in undrawn:
+        print(f"Not drawn, since it is not the Task-vN.csv of a task with a curve here: {path}", file=sys.stderr)
     return verdicts
 
 
@@ -147,9 +155,11 @@ def main(
         suite: quick, classic, continuous or atari
         results: the folder of curves; by default, those that come with the repository
         out: the folder for the table and the plots
-        overlay: a folder of Task-vN.csv files, with step,mean_return,std_return,runs, to draw as well
+        overlay: a folder of Task-vN.csv files, with step,mean_return,std_return, to draw as well
         suite_file: the tasks, flags and seeds
     """
+    if overlay and not overlay.is_dir():
+        raise BenchmarkError(f"--overlay {overlay} is not a folder")
     verdicts = write_report(read_suite(suite_file, suite), results / suite, out / suite, overlay)
     return int(set(verdicts.values()) != {"pass"})
 

@@ -5,16 +5,16 @@ from typing import Any
 
 import gymnasium as gym
 
-_SECONDS_PER_STEP = 0.002
+SECONDS_PER_STEP = 0.002
 
 
-class _Slow(gym.Wrapper):
+class Slow(gym.Wrapper):
     def step(self, action: Any) -> Any:
-        end = time.process_time() + _SECONDS_PER_STEP
+        end = time.process_time() + SECONDS_PER_STEP
         while time.process_time() < end:
             pass
         return self.env.step(action)
 
 
-gym.register("Slow-v0", lambda **settings: _Slow(gym.make("CartPole-v1", **settings)))
-gym.register("SlowContinuous-v0", lambda **settings: _Slow(gym.make("Pendulum-v1", **settings)))
+gym.register("Slow-v0", lambda **settings: Slow(gym.make("CartPole-v1", **settings)))
+gym.register("SlowContinuous-v0", lambda **settings: Slow(gym.make("Pendulum-v1", **settings)))

@@ -1,124 +1,189 @@
-"""Time the scripts beside Stable-Baselines3's PPO. Run it on an idle machine.
+"""Time the scripts beside Stable-Baselines3's PPO, on an idle machine: python -m benchmark.speed"""
 
-python -m benchmark.speed --device cuda
-"""
-
+import importlib
+import math
 import sys
-from dataclasses import asdict, dataclass
-from statistics import median
+import time
+from contextlib import closing
+from dataclasses import dataclass, replace
+from statistics import geometric_mean, median
 from tempfile import TemporaryDirectory
 from typing import Literal
 
 import psutil
-import tyro
 
-from benchmark.machine import describe_machine
-from benchmark.trial import Trial, run_trial
+from benchmark import BenchmarkError
+from benchmark.cli import run_command
+from benchmark.pages import format_table
+from benchmark.provenance import describe_machine
+from benchmark.timing import Trial, race_to_score, run_trial
 
-TaskName = Literal["CartPole", "HalfCheetah", "Breakout"]
+TaskName = Literal["CartPole", "Acrobot", "LunarLander", "Pendulum", "Hopper", "HalfCheetah", "Breakout"]
+SEEDS = (1, 2, 3)
+PATIENCE = 10  # a side has this many times the other's time to reach a score
 
 
 @dataclass
-class _Workload:
+class Workload:
+    """Settings that both sides get."""
+
     script: str
-    flags: str  # for both sides
+    env_id: str
+    num_envs: int
+    num_steps: int
+    num_minibatches: int
+    update_epochs: int
     iterations: int  # timed in each trial
-    variants: tuple[str, ...]  # further flags for ours
+    variants: tuple[str, ...] = ("", "--compile")  # further flags for ours
+
+    def time(self, flags: str, peer: bool = False, **variables: str) -> Trial:
+        program = f"benchmark.peer {self.script}" if peer else self.script
+        update = f"--num-minibatches {self.num_minibatches} --update-epochs {self.update_epochs}"
+        command = f"{program} --env-id {self.env_id} {update} {flags}".split()
+        return run_trial(command, self.num_envs, self.num_steps, self.iterations, **variables)
 
 
-Task = _Workload  # its name in older programs; the suites have the one Task
-
-TASKS: dict[TaskName, _Workload] = {
-    "CartPole": _Workload(
-        "ppo_discrete",
-        "--env-id CartPole-v1 --num-envs 4 --num-steps 128 --num-minibatches 4 --update-epochs 4",
-        160,
-        ("", "--compile"),
-    ),
-    "HalfCheetah": _Workload(
-        "ppo_continuous_beta",
-        "--env-id HalfCheetah-v5 --num-envs 1 --num-steps 2048 --num-minibatches 32 --update-epochs 10",
-        6,
-        ("", "--compile"),
-    ),
-    "Breakout": _Workload(
-        "ppo_atari",
-        "--env-id BreakoutNoFrameskip-v4 --num-envs 8 --num-steps 128 --num-minibatches 4 --update-epochs 4",
-        5,
-        ("", "--env-backend native", "--precision float32"),
-    ),
+ATARI_VARIANTS = ("", "--env-backend native", "--precision float32")
+WORKLOADS = {
+    "CartPole": Workload("ppo_discrete", "CartPole-v1", 4, 128, 4, 4, iterations=80),
+    "HalfCheetah": Workload("ppo_continuous_beta", "HalfCheetah-v5", 1, 2048, 32, 10, iterations=4),
+    "Breakout": Workload("ppo_atari", "BreakoutNoFrameskip-v4", 8, 128, 4, 4, iterations=3, variants=ATARI_VARIANTS),
+}
+RACES = {
+    "CartPole": ("ppo_discrete", "CartPole-v1", 475),
+    "Acrobot": ("ppo_discrete", "Acrobot-v1", -100),
+    "LunarLander": ("ppo_discrete", "LunarLander-v3", 200),
+    "Pendulum": ("ppo_continuous_beta", "Pendulum-v1", -250),
+    "Hopper": ("ppo_continuous_beta", "Hopper-v5", 2000),
+    "HalfCheetah": ("ppo_continuous_beta", "HalfCheetah-v5", 1500),
 }
 
 
-def tune_peer(task: _Workload, flags: list[str]) -> list[str]:
+def tune_peer(workload: Workload, device: str) -> str:
     """The thread count, and for Atari the kind of vector environment, at which the peer is fastest."""
-
-    def speed(extra: list[str]) -> float:
-        trial = run_trial("peer", task.script, flags + extra, max(2, task.iterations // 2))
-        print(f"Stable-Baselines3 {' '.join(extra)}: {trial.steps_per_second:.0f} steps/s", file=sys.stderr)
-        return trial.steps_per_second
-
     cores = psutil.cpu_count() or 1
-    threads = [["--num-threads", str(count)] for count in sorted({1, 2, 4, 8, cores}) if count <= cores]
-    backends = [[], ["--env-backend", "workers"]] if task.script == "ppo_atari" else [[]]
-    return max((count + backend for count in threads for backend in backends), key=speed)
+    choices = [f"--num-threads {count}" for count in sorted({1, 2, 4, 8, cores}) if count <= cores]
+    if workload.script == "ppo_atari":
+        choices += [f"{choice} --env-backend workers" for choice in choices]
+    shorter = replace(workload, iterations=max(2, workload.iterations // 2))
+    speeds = {choice: shorter.time(f"--device {device} {choice}", peer=True).steps_per_second for choice in choices}
+    print(
+        *(f"Stable-Baselines3 {choice}: {speeds[choice]:.0f} steps/s" for choice in choices), sep="\n", file=sys.stderr
+    )
+    return max(choices, key=lambda choice: speeds[choice])
 
 
-def format_row(label: str, trials: list[Trial], peers: list[Trial]) -> str:
+def time_environment(workload: Workload, flags: str) -> float:
+    """Steps a second of our vector environment under random actions: the ceiling for any learner."""
+    script = importlib.import_module(workload.script)
+    args = script.parse_args(f"--env-id {workload.env_id} --num-envs {workload.num_envs} {flags}".split())
+    with closing(script.make_envs(script.resolve_args(args))) as envs:
+        envs.reset(seed=args.seed)
+        actions = [envs.action_space.sample() for _ in range(workload.iterations * workload.num_steps)]
+        start = time.perf_counter()
+        for action in actions:
+            envs.step(action)
+        return len(actions) * workload.num_envs / (time.perf_counter() - start)
+
+
+def list_speed_cells(trials: list[Trial], peers: list[Trial]) -> list[str]:
     ratios = [ours.steps_per_second / peer.steps_per_second for ours, peer in zip(trials, peers, strict=True)]
-    typical = Trial(**{name: median(getattr(trial, name) for trial in trials) for name in asdict(trials[0])})
-    cells = [
-        label,
-        "" if trials is peers else f"**{median(ratios):.2f}** ({min(ratios):.2f} to {max(ratios):.2f})",
-        f"{typical.steps_per_second:,.0f}",
-        f"{typical.environment:.0%}, {typical.acting:.0%}, {typical.update:.0%}",
-        f"{trials[0].process_seconds:.0f}, {typical.process_seconds:.0f}",
-        f"{typical.peak_megabytes:,.0f}",
-    ]
-    return f"| {' | '.join(cells)} |"
+    speed, seconds, megabytes = map(median, zip(*trials, strict=True))
+    ratio = "" if trials is peers else f"**{median(ratios):.2f}** ({min(ratios):.2f} to {max(ratios):.2f})"
+    return [ratio, f"{speed:,.0f}", f"{trials[0].process_seconds:.0f}, {seconds:.0f}", f"{megabytes:,.0f}"]
 
 
-def compare(name: TaskName, device: str, pairs: int) -> None:
-    task = TASKS[name]
-    flags = [*task.flags.split(), "--device", device]
-    variants = list(task.variants)
-    if name == "Breakout" and device != "cpu":
-        variants.append("--env-backend native --compile")
-    peer_flags = tune_peer(task, flags)
+def tabulate_speeds(name: str, device: str, pairs: int) -> str:
+    workload, peer_flags = WORKLOADS[name], tune_peer(WORKLOADS[name], device)
     peers: list[Trial] = []
-    ours: dict[str, list[Trial]] = {variant: [] for variant in variants}
+    ours: dict[str, list[Trial]] = {variant: [] for variant in workload.variants}
+    if name == "Breakout" and device != "cpu":
+        ours["--env-backend native --compile"] = []
     with TemporaryDirectory() as cache:  # empty, so that the first trial compiles from cold
         for _ in range(pairs):
-            peers.append(run_trial("peer", task.script, flags + peer_flags, task.iterations))
+            peers.append(workload.time(f"--device {device} {peer_flags}", peer=True))
             for variant, trials in ours.items():
-                trials.append(run_trial("ours", task.script, flags + variant.split(), task.iterations, cache))
-
-    print(f"\n| {name} | Ratio (range) | Steps/s | Environment, acting, update | Process s: first, median | Peak MB |")
-    print("|---|---|---|---|---|---|")
-    print(format_row(f"Stable-Baselines3, `{' '.join(peer_flags)}`", peers, peers))
+                trials.append(workload.time(f"--device {device} {variant}", TORCHINDUCTOR_CACHE_DIR=cache))
+    rows = [[f"Stable-Baselines3, `{peer_flags}`", *list_speed_cells(peers, peers)]]
     for variant, trials in ours.items():
-        print(format_row(f"Ours, `{variant}`" if variant else "Ours", trials, peers))
+        rows.append([f"Ours, `{variant}`" if variant else "Ours", *list_speed_cells(trials, peers)])
     for backend in ["", "--env-backend native"] if name == "Breakout" else [""]:
-        alone = run_trial("environment", task.script, flags + backend.split(), task.iterations)
-        print(
-            f"| Environment alone{backend and f', `{backend}`'} | | {alone.steps_per_second:,.0f} | | | |", flush=True
-        )
+        label = f"Environment alone, `{backend}`" if backend else "Environment alone"
+        rows.append([label, "", f"{time_environment(workload, backend):,.0f}", "", ""])
+    return format_table([name, "Ratio (range)", "Steps/s", "Process s: first, median", "Peak MB"], rows)
 
 
-def main(device: str = "cpu", tasks: tuple[TaskName, ...] = tuple(TASKS), pairs: int = 3) -> None:
-    """Print a Markdown table of speeds for each task.
+def race(name: str, seed: int, device: str, max_seconds: float) -> tuple[float, float]:
+    """Our seconds to the task's score, and the peer's. Only the task, the seed and the device are given to either."""
+    script, env_id, score = RACES[name]
+    flags = ["--env-id", env_id, "--seed", str(seed), "--device", device]
+    ours = race_to_score([script, *flags], score, max_seconds)
+    limit = PATIENCE * ours if math.isfinite(ours) else max_seconds
+    peer = race_to_score(["benchmark.peer", "defaults", *flags], score, limit)
+    print(f"{name}, seed {seed}: ours {ours:.1f} s, Stable-Baselines3 {peer:.1f} s", file=sys.stderr)
+    return ours, peer
+
+
+def format_seconds(own: float, other: float) -> str:
+    if own > PATIENCE * other:
+        return f"not in {PATIENCE}x"
+    return f"{own:,.1f}" if math.isfinite(own) else "not reached"
+
+
+def tabulate_races(times: dict[str, list[tuple[float, float]]]) -> str:
+    """A side that is not there in time counts as PATIENCE times slower. If neither gets there, there is no ratio."""
+    rows, ratios = [], []
+    for name, pairs in times.items():
+        ratio = math.nan
+        if all(math.isfinite(min(pair)) for pair in pairs):
+            ratio = median(min(max(peer / ours, 1 / PATIENCE), PATIENCE) for ours, peer in pairs)
+        ratios.append(ratio)
+        ours_cell = "; ".join(format_seconds(ours, peer) for ours, peer in pairs)
+        peer_cell = "; ".join(format_seconds(peer, ours) for ours, peer in pairs)
+        rows.append([name, f"{RACES[name][2]:,}", ours_cell, peer_cell, format_ratio(ratio)])
+    mean = geometric_mean(ratios) if all(map(math.isfinite, ratios)) else math.nan
+    rows.append(["Geometric mean", "", "", "", format_ratio(mean)])
+    return format_table(["Task", "Score", "Ours, s", "Stable-Baselines3, s", "Its time over ours"], rows)
+
+
+def format_ratio(ratio: float) -> str:
+    bounds = {PATIENCE: f"{PATIENCE} or more", 1 / PATIENCE: f"{1 / PATIENCE} or less"}
+    return "none" if math.isnan(ratio) else bounds.get(round(ratio, 9), f"{ratio:.2f}")
+
+
+def main(
+    tables: tuple[Literal["equal-settings", "time-to-score"], ...] = ("equal-settings", "time-to-score"),
+    tasks: tuple[TaskName, ...] = (),
+    device: str = "cpu",
+    pairs: int = 3,
+    max_seconds: float = 1800,
+) -> int:
+    """Print Markdown tables of steps a second at equal settings, and of seconds to a score at each side's defaults.
 
     Args:
-        device: the torch device for both
-        tasks: which tasks to time
-        pairs: how many times Stable-Baselines3 and ours take turns
+        tables: which tables to make
+        tasks: only these tasks, in whichever table has them
+        device: the torch device for both sides
+        pairs: how many times the sides take turns at equal settings
+        max_seconds: when to give up on a score that neither side has reached
     """
-    if pairs < 3:
-        sys.exit("error: --pairs must be 3 or more, for a median to mean something")
+    workloads = [name for name in tasks or WORKLOADS if name in WORKLOADS and "equal-settings" in tables]
+    races = [name for name in tasks or RACES if name in RACES and "time-to-score" in tables]
+    if unknown := set(tasks) - {*workloads, *races}:
+        raise BenchmarkError(f"{min(unknown)} is in none of the chosen --tables")
+    if pairs < 3 or not max_seconds > 0:
+        raise BenchmarkError("--pairs must be 3 or more, for a median to mean something, and --max-seconds above 0")
+    if races and sys.platform == "darwin":
+        raise BenchmarkError("macOS cannot hold a process to one core: use --tables equal-settings")
     print("; ".join(describe_machine().values()))
-    for name in tasks:
-        compare(name, device, pairs)
+    for name in workloads:
+        print("\n" + tabulate_speeds(name, device, pairs), flush=True)
+    if races:
+        print(
+            "\n" + tabulate_races({name: [race(name, seed, device, max_seconds) for seed in SEEDS] for name in races})
+        )
+    return 0
 
 
 if __name__ == "__main__":
-    tyro.cli(main)
+    run_command(main)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import tyro
 
-from benchmark.suites import BenchmarkError
+from benchmark import BenchmarkError
 
 
 def run_command(main: Callable[..., int]) -> None:
@@ -20,4 +20,4 @@ def run_command(main: Callable[..., int]) -> None:
     except (BenchmarkError, OSError) as error:
         sys.exit(f"error: {error}")
     except KeyboardInterrupt:
-        sys.exit("Stopped. The same command carries on.")
+        sys.exit("Stopped. Training carries on with the same command.")

@@ -6,11 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from benchmark._markdown import escape, format_cells, format_image, format_interval, format_table
-from benchmark._statistics import TOO_FEW, Scores, estimate_improvement, estimate_iqm, judge_difference
-from benchmark.plot import _plot_variants
+from benchmark import BenchmarkError
+from benchmark.estimates import TOO_FEW, estimate_improvement, estimate_iqm, judge_difference
+from benchmark.pages import Plot, escape, format_interval, format_number, format_table
 from benchmark.results import Result
-from benchmark.suites import BenchmarkError, _file_name
 
 TITLE = "# Comparison of variants"
 METHOD = (
@@ -62,10 +61,11 @@ def write_comparison(tasks: dict[str, dict[str, Runs]], steps: dict[str, int], n
     for env_id, variants in tasks.items():
         scores = {name: [runs.scores] for name, runs in variants.items()}
         parts += [f"## {escape(env_id)}, at {steps[env_id]:,} steps", format_variants([variants], scores)]
-        curves = {name: [result for result in runs.results if len(result.curve)] for name, runs in variants.items()}
-        if any(curves.values()):
-            _plot_variants(env_id, curves, out / f"{_file_name(env_id)}.png")
-            images.append(format_image(env_id, _file_name(env_id)))
+        if any(len(result.curve) for runs in variants.values() for result in runs.results):
+            plot = Plot(env_id)
+            for number, (name, runs) in enumerate(variants.items()):
+                plot.add_seeds(name, runs.results, number)
+            images.append(plot.save(out))
             parts.append(images[-1])
     if len(tasks) > 1:
         groups = list(tasks.values())
@@ -94,20 +94,16 @@ def format_variants(tasks: list[dict[str, Runs]], scores: dict[str, list[np.ndar
     for name, own in scores.items():
         runs = f"{sum(map(len, own))} of {sum(task[name].expected for task in tasks)}"
         iqm, chance = ["", ""], ["", ""]
-        if has_every_task(own):
+        if all(len(task) for task in own):
             estimate = estimate_iqm(own)
-            digits = 1 if abs(estimate.value) >= 10 else 3
-            iqm = [f"{estimate.value:,.{digits}f}", format_interval(estimate, digits)]
+            iqm = [format_number(estimate.value), format_interval(estimate)]
         if name == baseline:
             verdict = ", ".join(filter(None, ["baseline", faults[name]]))
         elif faults[name] or faults[baseline]:
             verdict = faults[name] or f"baseline: {faults[baseline]}"
         else:
             estimate, verdict = estimate_improvement(own, scores[baseline]), judge_difference(own, scores[baseline])
-            chance = [f"{estimate.value:.2f}", "" if verdict == TOO_FEW else format_interval(estimate, 2)]
-        rows.append(format_cells([escape(name), runs, *iqm, *chance, verdict]))
+            interval = " to ".join(f"{end:.2f}" for end in estimate.interval or ())
+            chance = [f"{estimate.value:.2f}", "" if verdict == TOO_FEW else interval]
+        rows.append([escape(name), runs, *iqm, *chance, verdict])
     return format_table(HEADER, rows)
-
-
-def has_every_task(scores: Scores) -> bool:
-    return all(len(task) for task in scores)
