@@ -2,6 +2,7 @@
 
 import ast
 import platform
+import re
 import subprocess
 import threading
 from importlib.metadata import distributions
@@ -15,6 +16,7 @@ from benchmark import ROOT, SCRIPTS, BenchmarkError
 from benchmark.suites import Job, Task, digest
 
 PACKAGES = {"torch", "numpy", "gymnasium", "ale-py", "mujoco", "box2d", "stable-baselines3"}
+ENTRY_POINT = re.compile(r"(?P<module>\w+(\.\w+)*):\S+")  # as gym.make and gym.register take one
 PARSING = threading.Lock()  # jobs start in threads, and ast.parse is not thread-safe in some 3.11 releases
 
 
@@ -39,9 +41,9 @@ def hash_code(task: Task, peer: bool = False) -> str:
 
 def find_task_module(env_id: str, folders: list[Path]) -> list[Path]:
     """The files behind module:Name-v0, which may be installed. Nothing is imported."""
-    name = env_id.rpartition(":")[0]
-    if not all(part.isidentifier() for part in name.split(".")):
+    if not (entry_point := ENTRY_POINT.fullmatch(env_id)):
         return []
+    name = entry_point["module"]
     installed = find_spec(name.partition(".")[0])
     places = [*(installed.submodule_search_locations or [installed.origin or ""])] if installed else []
     return find_module(name, [*folders, *(Path(place).parent for place in places)])
@@ -65,9 +67,9 @@ def list_imports(tree: ast.Module) -> list[str]:
             names += [alias.name for alias in node.names]
         elif isinstance(node, ast.ImportFrom) and node.module:
             names += [node.module, *(f"{node.module}.{alias.name}" for alias in node.names)]
-        elif isinstance(node, ast.Constant) and ":" in str(node.value):  # an entry point, as gym.register takes it
-            names.append(str(node.value).partition(":")[0])
-    return [name for name in names if all(part.isidentifier() for part in name.split("."))]
+        elif isinstance(node, ast.Constant) and (entry_point := ENTRY_POINT.fullmatch(str(node.value))):
+            names.append(entry_point["module"])
+    return names
 
 
 def parse(path: Path) -> ast.Module:

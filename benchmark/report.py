@@ -21,9 +21,9 @@ HEADER = ["Task", "Steps", "Score", "Share of milestones", "Best published", PEE
 DETAILS_HEADER = ["Task", "Run by", "Seeds", "Each seed", "95% interval", "Code", *map(str.title, SETUP)]
 METHOD = (
     "A score is the mean return of the last 100 training episodes: the mean over seeds ± their standard deviation. "
-    "A share is our mean over a source's milestones, divided by its own; on tasks with mostly negative returns, both are "
-    "counted from a random policy's. Each source's task version is in brackets. SB3 is Stable-Baselines3, and our "
-    "settings were not chosen for it. A stale result was made by other code than today's, and passes nothing."
+    "A share is our mean over a source's milestones, divided by its own. On tasks whose returns are often negative, "
+    "both are counted from a random policy's. Each source's task version is in brackets. SB3 is Stable-Baselines3; "
+    "our settings were not chosen for it. A stale result was made by other code than today's, and passes nothing."
 )
 
 
@@ -118,7 +118,8 @@ def write_report(tasks: list[Task], results: Path, out: Path, overlay: Path | No
     """Write README.md and a plot for each task, print the table, and return each task's verdict."""
     undrawn = [path for path in sorted(overlay.rglob("[!.]*")) if path.is_file()] if overlay else []
     out.mkdir(parents=True, exist_ok=True)
-    rows, details, images, metrics, verdicts = [], [], [], {}, {}
+    rows, details, images, verdicts = [], [], [], {}
+    metrics: dict[str, str] = {}
     for task in tasks:
         ours, peer = read_results(results, list_jobs(task)), read_results(results, list_jobs(task, peer=True))
         published = cut_references(read_published(task.env_id), task.steps)

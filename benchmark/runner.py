@@ -118,7 +118,7 @@ def prepare_start(job: Job, place: Workplace) -> list[str]:
 
 
 def note_origin(folder: Path, facts: dict[str, str]) -> dict[str, str]:
-    """Add facts to those of the run's earlier pieces, and return them all. Where pieces differ, each value is listed."""
+    """Add facts to those of the run's earlier pieces, and return them all, with each value that one has had."""
     path = folder / "origin.json"
     origin = json.loads(path.read_text(encoding="utf-8")) if path.exists() else {}
     for name, value in facts.items():

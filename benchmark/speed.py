@@ -120,6 +120,8 @@ def race(name: str, seed: int, device: str, max_seconds: float) -> tuple[float, 
     ours = race_to_score([script, *flags], score, max_seconds)
     limit = PATIENCE * ours if math.isfinite(ours) else max_seconds
     peer = race_to_score(["benchmark.peer", "defaults", *flags], score, limit)
+    if math.isinf(ours) and max_seconds < PATIENCE * peer < math.inf:  # ours may have been cut off too soon
+        ours = race_to_score([script, *flags], score, PATIENCE * peer)
     print(f"{name}, seed {seed}: ours {ours:.1f} s, Stable-Baselines3 {peer:.1f} s", file=sys.stderr)
     return ours, peer
 

@@ -31,7 +31,7 @@ class Trial(NamedTuple):
     peak_megabytes: float
 
 
-def watch(command: list[str], one_core: bool = False, **variables: str) -> Generator[Sighting, None, None]:
+def watch(command: list[str], variables: dict[str, str], one_core: bool = False) -> Generator[Sighting, None, None]:
     """Run python -m with the command, in a scratch folder, until it ends or the iterator is closed."""
     with TemporaryDirectory() as folder, open(Path(folder, "log"), "w+", errors="replace") as log:
         words = [sys.executable, "-m", *command, "--run-dir", "run"]
@@ -82,7 +82,7 @@ def summarize(sightings: list[Sighting], batch_size: int) -> Trial:
 def run_trial(command: list[str], num_envs: int, num_steps: int, iterations: int, **variables: str) -> Trial:
     batch_size = num_envs * num_steps
     sizes = f"--num-envs {num_envs} --num-steps {num_steps} --total-timesteps {(WARM_UP + iterations) * batch_size}"
-    return summarize(list(watch([*command, *sizes.split()], **variables)), batch_size)
+    return summarize(list(watch([*command, *sizes.split()], variables)), batch_size)
 
 
 def seconds_to_score(sightings: Iterable[Sighting], score: float, limit: float) -> float:
@@ -99,5 +99,5 @@ def seconds_to_score(sightings: Iterable[Sighting], score: float, limit: float) 
 
 
 def race_to_score(command: list[str], score: float, limit: float) -> float:
-    with closing(watch(command, one_core=True, OMP_NUM_THREADS="1")) as sightings:
+    with closing(watch(command, {"OMP_NUM_THREADS": "1"}, one_core=True)) as sightings:
         return seconds_to_score(sightings, score, limit)

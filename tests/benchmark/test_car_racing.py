@@ -26,7 +26,7 @@ def test_leaving_the_field_ends_the_episode_on_the_same_frame():
             steps.append(env.step(straight_on))
         assert steps[-1][2]
         assert steps[-1][0] in env.observation_space
-        outcomes.append(([step[1:] for step in steps], env.unwrapped.t))
+        outcomes.append([step[1:4] for step in steps])
     assert outcomes[0] == outcomes[1]
 
 

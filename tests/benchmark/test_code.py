@@ -5,8 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from benchmark._code import hash_code
-from benchmark.suites import BenchmarkError
+from benchmark import BenchmarkError
+from benchmark.provenance import hash_code
+from benchmark.suites import Task
 
 SOURCE = '''"""A script."""
 class Agent:
@@ -19,9 +20,13 @@ saved = 1
 '''
 
 
+def hash_mine(env_id="A-v0"):
+    return hash_code(Task(env_id, "mine.py", 1, [1]))
+
+
 def hash_text(text, encoding="utf-8"):
     Path("mine.py").write_bytes(text.encode(encoding))
-    return hash_code(Path("mine.py"))
+    return hash_mine()
 
 
 def test_the_hash_is_the_same_on_every_python():
@@ -36,15 +41,14 @@ def test_the_hash_is_the_same_on_every_python():
         ("A script", "My copy", False),
         ("self, obs", "\n        self,\n        obs", False),
         ("\n", "\r\n", False),
-        ("saved = 1", "saved = 2", False),
+        ("saved = 1", "saved = 2", True),
         ("0.5", "0", True),
         ("obs[1:]", "obs[:1]", True),
         ("None", "0", True),
         ("é", "e", True),
-        ("# That is all of PPO", "#", True),
     ],
 )
-def test_only_code_above_the_line_changes_the_hash(old, new, matters):
+def test_code_anywhere_changes_the_hash_and_comments_and_layout_do_not(old, new, matters):
     assert (hash_text(SOURCE.replace(old, new), "utf-8-sig") != hash_text(SOURCE)) == matters
 
 
@@ -57,15 +61,49 @@ def test_jobs_that_start_together_get_the_same_hash():
     """In some Python 3.11 releases, ast.parse fails if a garbage collection lets another thread in to parse too."""
 
     def hash_at(depth):
-        return hash_at(depth - 1) if depth else hash_code(Path("long.py"))
+        return hash_at(depth - 1) if depth else hash_mine()
 
     def let_others_run(*_):
         time.sleep(0.001)
 
-    Path("long.py").write_text("advantage = reward + gamma * value\n" * 1000)
+    Path("mine.py").write_text("advantage = reward + gamma * value\n" * 1000)
     gc.callbacks.append(let_others_run)
     try:
         with ThreadPoolExecutor(4) as pool:
             assert set(pool.map(hash_at, range(8))) == {hash_at(0)}
     finally:
         gc.callbacks.remove(let_others_run)
+
+
+FILES = {
+    "mine.py": "import tricks",
+    "tricks.py": "",
+    "grid.py": "from physics import step\nregister('Grid-v0', 'board:Grid')",
+    "physics.py": "",
+    "board.py": "",
+    "unrelated.py": "",
+    "site/installed/__init__.py": "",
+    "site/installed/envs/maze.py": "",
+}
+
+
+@pytest.mark.parametrize(
+    ("env_id", "edited", "matters"),
+    [
+        ("A-v0", "tricks.py", True),
+        ("A-v0", "grid.py", False),
+        ("grid:Grid-v0", "grid.py", True),
+        ("grid:Grid-v0", "physics.py", True),
+        ("grid:Grid-v0", "board.py", True),
+        ("grid:Grid-v0", "unrelated.py", False),
+        ("installed:Maze-v0", "site/installed/envs/maze.py", True),
+    ],
+)
+def test_the_hash_covers_the_tasks_module_and_local_imports(env_id, edited, matters, monkeypatch):
+    for name, text in FILES.items():
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        Path(name).write_text(text)
+    monkeypatch.syspath_prepend(Path("site").absolute())
+    before = hash_mine(env_id)
+    Path(edited).write_text(FILES[edited] + "\nreward = 2")
+    assert (hash_mine(env_id) != before) == matters

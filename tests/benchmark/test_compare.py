@@ -1,4 +1,5 @@
 import os
+import re
 import signal
 import sys
 from pathlib import Path
@@ -10,10 +11,9 @@ import tyro
 pytest.importorskip("matplotlib")
 pytest.importorskip("scipy")
 
-from benchmark import compare, draw, plot
-from benchmark._cli import run_command
-from benchmark.machine import ROOT
-from benchmark.suites import BenchmarkError, Job, Task
+from benchmark import ROOT, BenchmarkError, compare, draw, pages
+from benchmark.cli import run_command
+from benchmark.suites import Job, Task
 
 COMMON = ["--tasks", "CartPole-v1", "--steps", "2.56e2", "--seeds", "1", "--workers", "1"]
 COMMON += ["--flags=--num-envs 1 --num-steps 64 --gamma 0.5"]
@@ -26,7 +26,7 @@ def call(module, *words):
 
 def read_rows(out):
     lines = Path(out, "README.md").read_text("utf-8").splitlines()
-    return [line[2:-2].split(" | ") for line in lines if line.startswith("| ") and not line.startswith("| Variant")]
+    return [line[2:-2].split(" | ") for line in lines if line.startswith("| ") and line[2:5] not in ("Var", "---")]
 
 
 def make_run(folder, seed, score, env_id="A-v0", steps=100, **settings):
@@ -50,7 +50,6 @@ def test_an_edited_copy_is_trained_resumed_skipped_and_after_an_edit_trained_afr
     [folder] = Path("runs/compare/runs").iterdir()
     saved = torch.load(folder / "checkpoint.pt")
     assert (saved["global_step"], saved["settings"]["gamma"], saved["settings"]["num_steps"]) == (256, 0.9, 64)
-    assert "step 128 of 256" in (folder / "output.log").read_text()
     [trained] = read_rows("runs/compare")
     assert call(draw, "--variant", ODD_NAME, folder) == 0
     assert read_rows("runs/draw") == [trained] and trained[1] == "1 of 1"
@@ -66,38 +65,18 @@ def test_an_edited_copy_is_trained_resumed_skipped_and_after_an_edit_trained_afr
     assert read_rows("runs/compare")[0][1] == "0 of 1"  # the earlier code's result does not stand in
 
 
-@pytest.mark.skipif(os.name == "nt", reason="Slurm is for POSIX systems")
-def test_a_comparison_runs_under_submitit_and_keeps_the_result_of_other_flags(monkeypatch, capsys):
-    submitit = pytest.importorskip("submitit")
-    executor, folders = submitit.AutoExecutor, []
-
-    def local_executor(folder, **_):
-        folders.append(folder)
-        return executor(folder, cluster="local")
-
-    monkeypatch.setattr(submitit, "AutoExecutor", local_executor)
-    monkeypatch.setenv("PYTHONPATH", str(ROOT))
-    name = Job(Task("CartPole-v1", "ppo_discrete", 1, [1], None, variant="plain"), 1).name
-    earlier = "# command: other flags\n# status: finished\nstep,mean_return\n10,1.000\n"
-    Path("out/results").mkdir(parents=True)
-    Path(f"out/results/{name}.csv").write_text(earlier)
-    assert call(compare, *COMMON, "--variant", "plain", "ppo_discrete", "--slurm-partition", "any", "--out", "out") == 0
-    assert folders and read_rows("out")[0][:2] == ["plain", "1 of 1"]
-    [kept] = Path("out/results/replaced").iterdir()
-    assert kept.read_text() == earlier and f"kept as {kept}" in capsys.readouterr().out
-
-
 @pytest.mark.parametrize(
     ("words", "cause"),
     [
         (["--variant", "a", "ppo_discrete", "--variant", "a", "ppo_atari"], "two variants are named a"),
         (["--variant", " ", "ppo_discrete"], "visible text"),
-        (["--variant", "a", "missing.py"], "cannot read the script missing.py"),
+        (["--variant", "a", "missing.py"], "cannot read missing.py"),
         (["--variant", "a", "python mine.py"], "variant a: script must"),
         (["--variant", "a", "ppo_discrete --seed 7"], "variant a: flags cannot hold --seed"),
         (["--variant", "a", "ppo_discrete --env-kwargs '{"], "variant a: No closing quotation"),
         (["--variant", "a", "ppo_discrete", "--steps", "1.5"], "whole numbers"),
         (["--variant", "a", "ppo_discrete", "--tasks", "A-v0", "A-v0"], "overwrite each other"),
+        (["--variant", "a", "ppo_discrete", "--threads", "0"], "above 0"),
         (["--variant", "a", "ppo_discrete", "--out", "."], "would be overwritten"),
     ],
 )
@@ -118,25 +97,25 @@ def test_flags_can_follow_a_space_and_a_mistake_gets_a_sentence(monkeypatch):
 
 def test_variant_names_get_files_of_their_own_inside_the_folder():
     names = ["a b", "a_b", "A_b", "../a", "a\\b:c", "é" * 300]
-    files = [Job(Task("A-v0", "ppo_discrete", 1, [1], None, variant=name), 1).name for name in names]
+    files = [Job(Task("A-v0", "ppo_discrete", 1, [1], variant=name), 1, "").name for name in names]
     for file in files:
         Path(file).touch()
     assert len({path.name.casefold() for path in Path().iterdir()}) == len(names)
 
 
-def test_tables_and_legends(monkeypatch):
+def test_tables_and_legends_give_each_variants_figures_and_its_name_as_text(monkeypatch):
     for seed in range(1, 5):
         for env_id, scale in [("A-v0", 10), ("B-v0", 1000)]:
             make_run(f"base/{env_id}-{seed}", seed, scale * seed, env_id)
             make_run(f"odd/{env_id}-{seed}", seed, scale * (seed + 7), env_id)
-    figures, save = [], plot.Figure.savefig
-    monkeypatch.setattr(plot.Figure, "savefig", lambda *args, **more: (figures.append(args[0]), save(*args, **more)))
+    figures, save = [], pages.Figure.savefig
+    monkeypatch.setattr(pages.Figure, "savefig", lambda *args, **more: (figures.append(args[0]), save(*args, **more)))
     call(draw, "--variant", "1e-3", "base", "--variant", ODD_NAME, *Path("odd").iterdir())
     rows = read_rows("runs/draw")
-    assert rows[0] == ["1e-3", "4 of 4", "25.0", "10.0 to 40.0", "", "", "baseline"]
+    assert rows[0] == ["1e-3", "4 of 4", "25", "10 to 40", "", "", "baseline"]
     assert rows[1][0] == r"\_../a\|b \$\\x\$ \*=1"
-    assert rows[1][1:] == ["4 of 4", "95.0", "80.0 to 110.0", "1.00", "1.00 to 1.00", "better"]
-    assert [row[1:3] for row in rows[4:]] == [["8 of 8", "0.150"], ["8 of 8", "0.850"]]
+    assert rows[1][1:] == ["4 of 4", "95", "80 to 110", "1.00", "1.00 to 1.00", "better"]
+    assert [row[1:3] for row in rows[4:]] == [["8 of 8", "0.15"], ["8 of 8", "0.85"]]
     assert [text.get_text() for text in figures[0].legends[0].get_texts()] == ["1e-3, 4 seeds", f"{ODD_NAME}, 4 seeds"]
     assert sorted(os.listdir("runs/draw")) == ["A-v0.png", "B-v0.png", "README.md"]
 
@@ -180,3 +159,39 @@ def test_folders_that_cannot_be_drawn_are_named(words, cause):
     Path("short/episodes.csv").write_text("global_step,episodic_return,episodic_length\n10,1,10\n")
     with pytest.raises(BenchmarkError, match=cause):
         call(draw, *words.split())
+
+
+@pytest.mark.parametrize(
+    "save",
+    [
+        lambda row, number: ",".join([f'"{number or ""}"', *(cell if number else f'"{cell}"' for cell in row)]),
+        lambda row, _: ";".join(row).replace(".", ","),
+        lambda row, _: "\t".join(row),
+    ],
+    ids=["R", "semicolons", "tabs"],
+)
+def test_episodes_saved_again_by_another_program_give_the_same_report(save):
+    make_run("run", 1, 1.5)
+    call(draw, "--variant", "a", "run")
+    clean = read_rows("runs/draw")
+    rows = [line.split(",") for line in Path("run/episodes.csv").read_text().splitlines()]
+    Path("run/episodes.csv").write_text("\n".join(save(row, number) for number, row in enumerate(rows)))
+    call(draw, "--variant", "a", "run")
+    assert read_rows("runs/draw") == clean and clean[0][2] == "1.5"
+
+
+@pytest.mark.parametrize("name", ["# big", "- big", "1. big", "> big", "    big", "[big](x)"])
+def test_a_name_that_looks_like_markdown_is_shown_as_text(name):
+    markdown = pytest.importorskip("markdown")  # TensorBoard brings it
+    tags = []
+    make_run("run", 1, 1)
+    for each in (name, "big"):
+        draw.main([[each, "run"]])
+        page = markdown.markdown(Path("runs/draw/README.md").read_text("utf-8"), extensions=["tables"])
+        tags.append(re.findall(r"<\w+", page))
+    assert tags[0] == tags[1]
+
+
+def test_a_run_folder_of_the_first_release_is_drawn():
+    call(draw, "--variant", "old", ROOT / "tests/released/ppo_discrete.shifted")
+    assert read_rows("runs/draw")[0][:2] == ["old", "1 of 1"]

@@ -1,7 +1,7 @@
-import sys
 from dataclasses import make_dataclass
 from pathlib import Path
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import gymnasium as gym
 import numpy as np
@@ -12,15 +12,13 @@ from stable_baselines3.common.vec_env import SubprocVecEnv
 import ppo_atari
 import ppo_continuous_beta
 import ppo_discrete
-from benchmark import peer
-from benchmark.suites import BenchmarkError
+from benchmark import BenchmarkError, peer
 
 SMALL = "--num-envs 1 --num-steps 64 --total-timesteps 640 --update-epochs 1"
 
 
-def command(monkeypatch, words):
-    monkeypatch.setattr(sys, "argv", ["peer", *words.split()])
-    peer.main()
+def command(words):
+    peer.main(words.split())
 
 
 @pytest.mark.parametrize(
@@ -30,7 +28,7 @@ def command(monkeypatch, words):
         (ppo_discrete, "--clip-vloss"),  # the script's default, so only typing it asks for it
         (ppo_discrete, "--compile"),
         (ppo_discrete, "--track"),
-        (ppo_discrete, "--resume run"),
+        (ppo_discrete, "--init-from run"),
         (ppo_discrete, "--checkpoint-every 5"),
         (ppo_continuous_beta, "--policy-bias 1.0"),
         (ppo_continuous_beta, "--value-learning-rate 0.1"),
@@ -39,25 +37,25 @@ def command(monkeypatch, words):
     ],
 )
 def test_a_flag_that_cannot_be_honoured_is_refused(script, flags):
-    with pytest.raises(BenchmarkError, match=f"cannot honour {flags} here"):
-        peer.make_peer(script, script.parse_args(flags.split()))
+    with pytest.raises(SystemExit, match=f"cannot honour {flags} here"):
+        command(f"{script.SCRIPT} {flags}")
 
 
 def test_a_flag_that_a_script_gains_is_refused_off_its_default():
     script = SimpleNamespace(**vars(ppo_discrete))
     script.Args = make_dataclass("Args", [("new_idea", int, 0)], bases=(ppo_discrete.Args,))
-    assert peer.make_peer(script, script.Args(num_envs=2)).n_envs == 2
+    peer.check_flags(script, script.Args(num_envs=2), [])
     with pytest.raises(BenchmarkError, match="cannot honour --new-idea 3"):
-        peer.make_peer(script, script.Args(new_idea=3))
+        peer.check_flags(script, script.Args(new_idea=3), [])
 
 
 @pytest.mark.parametrize("high", [1, 255])
-def test_images_are_refused_outside_atari(vector_script, high, monkeypatch):
+def test_images_are_refused_outside_atari(high, monkeypatch):
     space = gym.spaces.Box(0, high, (16, 16, 3), np.uint8)
     env = gym.wrappers.TransformObservation(gym.make("CartPole-v1"), lambda _: space.low, space)
     monkeypatch.setattr(gym, "make", lambda *_, **__: env)
     with pytest.raises(BenchmarkError, match="on images"):
-        peer.make_peer(vector_script, vector_script.Args(num_envs=1))
+        peer.make_peer(ppo_discrete, ppo_discrete.Args(num_envs=1))
 
 
 def test_flags_reach_the_model(monkeypatch):
@@ -77,13 +75,13 @@ def test_workers_are_used_for_any_script(monkeypatch):
     assert peer.make_peer_envs(ppo_discrete, args).vec_env_cls is SubprocVecEnv
 
 
-def test_it_stops_where_asked_and_overwrites_no_run(monkeypatch, capsys):
-    command(monkeypatch, f"ppo_discrete {SMALL} --stop-at 100 --exp-name short")
+def test_it_stops_where_asked_and_overwrites_no_run(capsys):
+    command(f"ppo_discrete {SMALL} --stop-at 100 --exp-name short")
     assert "128 steps" in capsys.readouterr().out
     [table] = Path("runs").glob("*short*/episodes.csv")
     before = table.read_text()
     with pytest.raises(SystemExit, match="already holds a run"):
-        command(monkeypatch, f"ppo_discrete {SMALL} --run-dir {table.parent}")
+        command(f"ppo_discrete {SMALL} --run-dir {table.parent}")
     assert table.read_text() == before
 
 
@@ -94,9 +92,29 @@ def test_it_stops_where_asked_and_overwrites_no_run(monkeypatch, capsys):
         ("ppo_discrete --env-id Misspelt-v0", "Misspelt"),
         ('ppo_discrete --env-kwargs {"wings":2}', "wings"),
         ("ppo_discrete --gamma 2", "--gamma"),
-        ("ppo_discrete --shared-trunk", "--shared-trunk"),
+        ("defaults --env-id Misspelt-v0 --run-dir run", "Misspelt"),
     ],
 )
-def test_a_bad_command_gets_a_sentence(monkeypatch, words, cause):
+def test_a_bad_command_gets_a_sentence(words, cause):
     with pytest.raises(SystemExit, match=f"error: .*{cause}"):
-        command(monkeypatch, words)
+        command(words)
+
+
+def test_it_has_the_scripts_batch_and_epochs(script):
+    model = peer.make_peer(script, script.Args(num_envs=2, num_steps=8, num_minibatches=4, update_epochs=3))
+    assert (model.n_envs, model.n_steps, model.batch_size, model.n_epochs) == (2, 8, 4, 3)
+
+
+def test_it_has_as_many_weights_as_the_discrete_script():
+    settings = dict(hidden_sizes=(8, 16), num_envs=1, num_steps=8, total_timesteps=8)
+    ppo_discrete.train(ppo_discrete.Args(run_dir=Path("run"), **settings))
+    saved = torch.load("run/checkpoint.pt")["agent"]
+    ours = sum(value.numel() for name, value in saved.items() if name.endswith(("weight", "bias")))
+    model = peer.make_peer(ppo_discrete, ppo_discrete.Args(**settings))
+    assert ours == sum(value.numel() for value in model.policy.parameters())
+
+
+def test_at_its_defaults_it_is_given_no_setting_of_ours(monkeypatch):
+    monkeypatch.setattr(peer, "PPO", Mock())
+    command("defaults --env-id Acrobot-v1 --seed 2 --device cpu --run-dir run")
+    peer.PPO.assert_called_once_with("MlpPolicy", "Acrobot-v1", seed=2, device="cpu")

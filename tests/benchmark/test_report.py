@@ -6,13 +6,13 @@ import pytest
 pytest.importorskip("matplotlib")
 pytest.importorskip("scipy")
 
-from benchmark import report
-from benchmark._code import hash_job
-from benchmark.references import read_curve, read_overlays, read_published
-from benchmark.results import STORED, Result, last_100_curve, read_result, write_result
-from benchmark.suites import SUITES, BenchmarkError, Job, read_suite
+from benchmark import BenchmarkError, pages, report
+from benchmark.provenance import list_jobs
+from benchmark.readers import Reference, read_overlays, read_published
+from benchmark.results import Result, last_100_curve, read_results, write_result
+from benchmark.suites import read_suite
 
-SUITE = '[mini.CartPole-v1]\nscript = "ppo_discrete"\nsteps = 1000\nseeds = [1, 2]\nbar = 10\n'
+SUITE = '[mini.CartPole-v1]\nscript = "ppo_discrete"\nsteps = 1000\nseeds = [1, 2]\ntarget = 10\n'
 CURVE = "step,mean_return,std_return,runs\n100,1.5,0.5,3\n200,2.5,0,3\n"
 
 
@@ -21,11 +21,17 @@ def read_task(text=SUITE):
     return read_suite(Path("suite.toml"), "mini")[0]
 
 
-def store(scores, task=None, **notes):
-    for seed, score in enumerate(scores, 1):
-        job = Job(task or read_task(), seed)
+def read_curve(text):
+    path = Path("CartPole-v1.csv")
+    path.write_text(text)
+    return read_overlays("CartPole-v1", [path], Path())[path].curve
+
+
+def store(scores, **notes):
+    for job, score in zip(list_jobs(read_task()), scores, strict=False):
         curve = np.empty((0, 2)) if score is None else np.array([[500, 50], [1000, score]])
-        write_result(Path("mini"), job, Result({"command": job.command, "status": "finished"} | notes, curve))
+        usual = {"command": job.command, "code": job.code, "status": "finished"}
+        write_result(Path("mini"), job, Result(usual | notes, curve))
 
 
 def draw(**settings):
@@ -46,6 +52,9 @@ def test_the_curve_is_the_mean_of_the_last_100_episodes():
     [
         ([5, 15], {}, "pass"),
         ([5, 14.9], {}, "miss"),
+        ([10, 9.9999], {}, "miss"),
+        ([99, 99], {"code": "other"}, "stale, met the target"),
+        ([5, 5], {"code": "other"}, "stale, missed the target"),
         ([99], {}, "partial"),
         ([99, 99], {"status": "partial"}, "partial"),
         ([99, 99], {"command": "other flags"}, "not run"),
@@ -54,51 +63,46 @@ def test_the_curve_is_the_mean_of_the_last_100_episodes():
         ([None, None], {"status": "partial"}, "partial"),
     ],
 )
-def test_verdict_and_exit_status(scores, notes, verdict):
+def test_only_finished_current_results_at_the_target_pass(scores, notes, verdict):
     store(scores, **notes)
     status, row = draw()
-    assert (status, row.split(" | ")[8]) == (verdict != "pass", verdict)
+    assert (status, row[:-2].split(" | ")[-1]) == (verdict != "pass", verdict)
     assert Path("out/mini/CartPole-v1.png").exists() == (verdict != "not run" and any(scores))
 
 
-def test_a_miss_is_shown_with_its_interval():
-    store([4, 6])
-    assert "| 5.0 ± 1.0 | -7.7 to 17.7 |" in draw()[1]  # t is 12.706 at one degree of freedom
+def test_a_score_is_shown_with_its_spread_and_interval_in_significant_digits():
+    store([0.0004, 0.0006])
+    assert "| 0.0005 ± 0.0001 |" in draw()[1]
+    assert "| -0.0007706 to 0.001771 |" in Path("out/mini/README.md").read_text("utf-8")  # t is 12.706
 
 
-def test_the_report_marks_results_by_their_code():
-    Path("mine.py").write_text("gamma = 0.99\n")
-    task = read_task(SUITE.replace("ppo_discrete", "mine.py"))
-    code = hash_job(Job(task, 1))
-    store([1, 2], task, code=code, device="cuda", precision="bfloat16", backend="native")
-    assert draw()[1].endswith("| current |")
-    assert f"| {code}: current | cuda | bfloat16 | native |" in Path("out/mini/README.md").read_text("utf-8")
-    store([1], task, code=f"0123456789ab; {code}")
-    assert draw()[1].endswith("| **changed between pieces** (1 of 2), current (1 of 2) |")
-    store([1], task, code=f"not recorded; {code}")
-    assert draw()[1].endswith("| not recorded (1 of 2), current (1 of 2) |")
-    store([1], task, code=code)
-    Path("mine.py").write_text("gamma = 0.9\n")
-    assert draw()[1].endswith("| **changed since** |")
+@pytest.mark.parametrize(
+    ("env_id", "ours", "theirs", "share"),
+    [
+        ("Hopper-v5", [0, 100, 300], [200, 300, 300], "50%"),  # lags, and catches up
+        ("MountainCar-v0", [-200, -150, -100], [-100, -100, -100], "50%"),  # a random policy scores -200
+    ],
+)
+def test_the_share_covers_the_milestones_that_the_run_reached(env_id, ours, theirs, share):
+    result = Result({}, np.c_[[100, 200, 300], ours])
+    line = Reference("Line", np.c_[[50, 100, 200, 300, 400], [999, *theirs, 999]])
+    final_only = Reference("Dot", np.array([[300, 5]]))
+    assert report.format_shares(env_id, [result], [line, final_only]) == f"{share} of Line"
 
 
-def test_a_result_stored_without_a_hash_opens_and_is_marked():
-    Path("mini").mkdir()
-    Path("mini/CartPole-v1-ours-1.csv").write_text(
-        "# command: python -m ppo_discrete --env-id CartPole-v1 --total-timesteps 1000 --seed 1\n"
-        "# commit: ee1c62d\n# packages: python 3.11.7, torch 2.13.0+cpu\n# hardware: AMD EPYC, 2 cores, no GPU\n"
-        "# status: finished\nstep,mean_return\n500,20.000\n1000,30.500\n"
-    )
-    read_task(SUITE.replace("[1, 2]", "[1]"))
-    row = "| CartPole-v1 | 1,000 | 1 of 1 | 30.5 | one seed | 30.5 | not run | 10 | pass | not recorded |"
-    assert draw() == (0, row)
+def test_milestones_are_a_line_a_lone_figure_is_a_dot_and_stale_curves_say_so(monkeypatch):
+    figures = []
+    monkeypatch.setattr(pages.Figure, "savefig", lambda figure, *_, **__: figures.append(figure))
+    ours = Result({"status": "finished"}, np.array([[1, 1], [500_000, 2]]), stale=True)
+    report.plot_task(read_task(SUITE.replace("1000", "5e5")), [ours], [], read_published("CartPole-v1"), Path())
+    styles = {line.get_label(): line.get_linestyle() for line in figures[0].axes[0].lines}
+    assert (styles["Ours, 1 seed, stale"], styles["SB3 Zoo (v1)"], styles["CleanRL (v1)"]) == ("-", "--", "None")
 
 
 @pytest.mark.parametrize(
     ("notes", "curve", "kept"),
     [
         ({}, [[10, 1], [20, 2], [30, 4], [40, 5]], False),
-        ({"code": "a; b"}, [[10, 1], [20, 2], [30, 4]], False),
         ({"command": "other flags"}, [[10, 1], [20, 2], [30, 4]], True),
         ({"code": "b"}, [[10, 1], [20, 2], [30, 4]], True),
         ({}, [[10, 7], [20, 2], [30, 4]], True),
@@ -107,13 +111,13 @@ def test_a_result_stored_without_a_hash_opens_and_is_marked():
     ],
 )
 def test_only_a_later_piece_of_the_same_run_overwrites_a_result(notes, curve, kept):
-    job = Job(read_task(), 1)
+    job = list_jobs(read_task())[0]
     first = {"command": job.command, "code": "a", "status": "partial"}
     write_result(Path("mini"), job, Result(first, np.array([[10, 1], [20, 2], [25, 3]])))
     before = Path("mini/CartPole-v1-ours-1.csv").read_text()
     write_result(Path("mini"), job, Result(first | notes, np.array(curve).reshape(-1, 2)))
     assert [path.read_text() for path in Path("mini").glob("replaced/*")] == [before] * kept
-    assert "command" in notes or read_result(Path("mini"), job).curve.tolist() == curve
+    assert "command" in notes or read_results(Path("mini"), [job])[0].curve.tolist() == curve
 
 
 @pytest.mark.parametrize(
@@ -126,14 +130,13 @@ def test_only_a_later_piece_of_the_same_run_overwrites_a_result(notes, curve, ke
         ("1000", "1000.5", "whole numbers"),
         ("ppo_", "dqn_", "script must"),
         ("= 10\n", "=\n", "line 5"),
-        ("bar = 10", "", "target is missing"),
-        ("bar = 10", "target = nan", "target must"),
-        ("bar", "target = 1\nbar", "only one"),
-        ("bar", 'flags = """--env-kwargs \'{\n}\'"""\nbar', "line break"),
-        ("bar", r'flags = "--gamma\u00a00.9"' + "\nbar", "special space"),
-        ("bar", "schedule = 512\nbar", "never reach"),
+        ("target = 10", "", "target is missing"),
+        ("target = 10", "target = nan", "target must"),
+        ("target", 'flags = """--env-kwargs \'{\n}\'"""\ntarget', "line break"),
+        ("target", r'flags = "--gamma\u00a00.9"' + "\ntarget", "special space"),
+        ("target", "schedule = 512\ntarget", "never reach"),
         *(
-            ("bar", f'flags = "--gamma 0.9 {flags}"\nbar', "flags cannot hold")
+            ("target", f'flags = "--gamma 0.9 {flags}"\ntarget', "flags cannot hold")
             for flags in ["--total-timesteps 1024", "--total_timesteps=1024", "--seed 7", "--stop-at 1", "--env-id A"]
             + ["--resume run", "--run-dir run", "--evaluate best.pt", "-h"]
         ),
@@ -144,10 +147,8 @@ def test_a_mistake_in_a_suite_file_is_named(old, new, cause):
         read_task(SUITE.replace(old, new))
 
 
-@pytest.mark.parametrize(("old", "new"), [("1000", "1e3"), ("bar", "target")])
-def test_other_spellings_in_a_suite_file_give_the_same_job(old, new):
-    task = read_task(SUITE.replace(old, new))
-    assert (task, Job(task, 1).command) == (read_task(), Job(read_task(), 1).command)
+def test_steps_may_be_written_with_an_exponent():
+    assert list_jobs(read_task(SUITE.replace("1000", "1e3")))[0].command == list_jobs(read_task())[0].command
 
 
 def test_tasks_that_would_share_files_are_refused():
@@ -158,9 +159,9 @@ def test_tasks_that_would_share_files_are_refused():
 def test_references_match_other_versions_of_a_task():
     Path("source").mkdir()
     Path("source/CartPole-v0.csv").write_bytes((CURVE + ",,,\n").replace("\n", "\r\n").encode("utf-8-sig"))
-    [overlay] = read_overlays(read_task(), Path())
+    [overlay] = read_overlays("CartPole-v1", [Path("source/CartPole-v0.csv")], Path()).values()
     assert (overlay.label, overlay.curve.tolist()) == ("source/CartPole-v0", [[100, 1.5, 0.5], [200, 2.5, 0]])
-    assert read_published(read_task())[0].label == "CleanRL, CartPole-v1, last-100, 3 seeds"
+    assert read_published("Hopper-v5")[0].label == "CleanRL (v4)"
 
 
 def test_an_overlay_is_drawn_whatever_its_case_or_else_named(capsys):
@@ -168,9 +169,8 @@ def test_an_overlay_is_drawn_whatever_its_case_or_else_named(capsys):
     Path("theirs").mkdir()
     for name in ("cartpole-V1.CSV", "CartPol-v1.csv", "CartPole-v1.xlsx"):
         Path("theirs", name).write_text(CURVE)
-    assert [overlay.label for overlay in read_overlays(read_task(), Path("theirs"))] == ["cartpole-V1"]
     draw(overlay=Path("theirs"))
-    assert [Path(line).name for line in capsys.readouterr().err.splitlines()[1:]] == [
+    assert [Path(line).name for line in capsys.readouterr().err.splitlines()] == [
         "CartPol-v1.csv",
         "CartPole-v1.xlsx",
     ]
@@ -187,9 +187,8 @@ def test_an_overlay_is_drawn_whatever_its_case_or_else_named(capsys):
         "My runs, May\n\n" + CURVE,
     ],
 )
-def test_an_overlay_as_a_spreadsheet_saves_it(text):
-    Path("CartPole-v1.csv").write_text(text)
-    assert read_curve(Path("CartPole-v1.csv")).tolist() == [[100, 1.5, 0.5], [200, 2.5, 0]]
+def test_an_overlay_is_read_as_a_spreadsheet_saves_it(text):
+    assert read_curve(text).tolist() == [[100, 1.5, 0.5], [200, 2.5, 0]]
 
 
 @pytest.mark.parametrize(
@@ -204,15 +203,5 @@ def test_an_overlay_as_a_spreadsheet_saves_it(text):
     ],
 )
 def test_an_unreadable_overlay_is_named(text, cause):
-    Path("CartPole-v1.csv").write_text(text)
     with pytest.raises(BenchmarkError, match=f"CartPole-v1.csv.*{cause}"):
-        read_overlays(read_task(), Path())
-
-
-@pytest.mark.parametrize("suite", ["quick", "classic", "continuous", "atari"])
-def test_the_stored_report_follows_from_the_stored_results(suite):
-    for task in read_suite(SUITES, suite):
-        script = __import__(task.script)
-        assert script.resolve_args(script.parse_args(Job(task, 1).flags)).env_id == task.env_id
-    report.main(suite, out=Path())
-    assert Path(suite, "README.md").read_text("utf-8") == (STORED / suite / "README.md").read_text("utf-8")
+        read_curve(text)

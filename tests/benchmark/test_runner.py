@@ -1,4 +1,3 @@
-import json
 import os
 import subprocess
 import sys
@@ -9,144 +8,183 @@ import torch
 
 pytest.importorskip("matplotlib")
 pytest.importorskip("scipy")
-pytest.importorskip("submitit")
+submitit = pytest.importorskip("submitit")
 
-from benchmark import run, slurm
-from benchmark._code import hash_job
-from benchmark.execute import Workplace, execute, log_path
-from benchmark.results import read_result
-from benchmark.suites import Job, Task, read_suite
+from benchmark import ROOT, compare, run, runner
+from benchmark.provenance import list_jobs
+from benchmark.results import SAME_WEIGHTS, read_results
+from benchmark.runner import RunOptions, Workplace, execute
+from benchmark.suites import read_suite
 
 SUITE = """
 [mini.CartPole-v1]
 script = "ppo_discrete"
+flags = "--num-envs 4 --num-steps 128"
 steps = 2100
 seeds = [1]
 peer_seeds = [1]
-bar = 10
+target = 10
 
 [mini.Misspelt-v0]
 script = "ppo_discrete"
 steps = 1024
 seeds = [1]
-bar = 0
+target = 0
 """
+# Stands in for a script: it notes its flags, scores the module grid's REWARD, and saves the checkpoint left for it.
+STAND_IN = """
+import pathlib, shutil, sys
+import grid
+print(*sys.argv[1:], file=open("starts", "a"))
+folder = pathlib.Path(sys.argv[-1].partition("=")[2])
+score = grid.REWARD * 1
+(folder / "episodes.csv").write_text(f"global_step,episodic_return,episodic_length\\n5,{score},5\\n")
+shutil.copy("next.pt", folder / "checkpoint.pt")
+"""
+RESULTS, PLACE = Path("runs/results/mini"), Workplace(Path("runs"), Path("results"), threads=1, stop_at=None)
+posix_only = pytest.mark.skipif(os.name == "nt", reason="Slurm is for POSIX systems")
+
+
+def leave_checkpoint(step=100, episodes=1, **setup):
+    settings = {"num_envs": 1, "num_steps": 10}
+    torch.save({"global_step": step, "num_episodes": episodes, "settings": settings, "setup": setup}, "next.pt")
+
+
+def edit(name, old, new):
+    Path(name).write_text(Path(name).read_text().replace(old, new))
+
+
+def read_jobs(peer=False):
+    return list_jobs(read_suite(Path("suite.toml"), "mini")[0], peer)
+
+
+def run_suite(**settings):
+    return run.main("mini", suite_file=Path("suite.toml"), **settings)
+
+
+def list_starts():
+    return Path("starts").read_text().splitlines()
+
+
+def compare_verdicts(*variants, seeds=(1, 2, 3, 4), **settings):
+    assert compare.main(("grid:Grid-v0",), 100, list(variants), seeds, **settings) == 0
+    rows = [line[2:-2].split(" | ") for line in Path("runs/compare/README.md").read_text("utf-8").splitlines()]
+    return {row[0]: (row[2], row[-1]) for row in rows if row[0] in dict(variants)}
 
 
 @pytest.fixture
-def task():
+def stand_in(monkeypatch):
+    monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")  # an edit within the second would go unseen
+    Path("mine.py").write_text(STAND_IN)
+    Path("grid.py").write_text("REWARD = 20")
+    Path("suite.toml").write_text('[mini."grid:Grid-v0"]\nscript = "mine.py"\nsteps = 100\nseeds = [1]\ntarget = 10\n')
+    leave_checkpoint()
+
+
+def test_real_runs_are_resumed_then_skipped_and_a_failure_stops_no_other(capsys):
     Path("suite.toml").write_text(SUITE)
-    return read_suite(Path("suite.toml"), "mini")[0]
-
-
-def test_runs_are_resumed_then_skipped_and_a_failure_stops_no_other(task, capsys):
-    settings, folder = dict(suite="mini", suite_file=Path("suite.toml")), Path("runs/results/mini")
-    assert run.main(**settings, peer=False, stop_at=1000, workers=1, tasks=("Misspelt-v0", "CartPole-v1")) == 1
+    options = RunOptions(stop_at=1000, workers=1)
+    assert run_suite(peer=False, tasks=("Misspelt-v0", "CartPole-v1"), options=options) == 1
     output = capsys.readouterr().out
-    assert "Misspelt-v0-ours-1: failed, see" in output and "error: Misspelt-v0" in output
-    first = read_result(folder, Job(task, 1))
-    assert not first.finished and first.curve[-1, 0] == 1024
+    assert "Misspelt-v0-ours-1: failed, see" in output and "error: " in output
+    [first] = read_results(RESULTS, read_jobs())
+    assert not first.finished and first.reached == 1024
 
-    assert run.main(**settings, tasks=("CartPole-v1",)) == 0
-    ours, peer = (read_result(folder, Job(task, 1, by_peer)) for by_peer in (False, True))
-    assert ours.finished and peer.finished and ours.curve[-1, 0] == 2048
+    assert run_suite(tasks=("CartPole-v1",), options=RunOptions(workers=1)) == 0
+    ours, peer = read_results(RESULTS, read_jobs() + read_jobs(peer=True))
+    assert ours.finished and peer.finished and ours.reached == 2048
     assert (ours.curve[: len(first.curve) - 1] == first.curve[:-1]).all()
-    assert "step 1024 of 2048" in (Job(task, 1).folder(Path("runs/benchmark")) / "output.log").read_text()
-    assert ours.notes["code"] == hash_job(Job(task, 1)) != peer.notes["code"] == hash_job(Job(task, 1, True))
-    assert (peer.notes["precision"], peer.notes["backend"]) == ("float32", "serial")
-    assert not (folder / "replaced").exists()
+    assert ours.notes["code"] != peer.notes["code"]
+    assert (ours.notes["device"], peer.notes["precision"], peer.notes["backend"]) == ("cpu", "float32", "serial")
+    assert not (RESULTS / "replaced").exists()
 
     capsys.readouterr()
-    assert run.main(**settings, tasks=("CartPole-v1",)) == 0
+    assert run_suite(tasks=("CartPole-v1",)) == 0
     output = capsys.readouterr().out
     assert "2 of 2 runs are already finished" in output and "done" not in output
 
 
-@pytest.fixture
-def piece(monkeypatch):
-    """Carries a job on with a stand-in for its script, which saves the step and the setup that it is given."""
-    job = Job(Task("CartPole-v1", "mine.py", 100, [1], 0), 1)
-    place = Workplace(Path("runs"), Path("results"), threads=1)
-
-    def carry_on(code, step, episodes=1, **saved):
-        def train(*_, **__):
-            folder, settings = job.folder(place.runs), {"num_envs": 1, "num_steps": 10, "total_timesteps": 100}
-            progress = {"global_step": step, "num_episodes": episodes, "settings": settings}
-            torch.save(progress | saved, folder / "checkpoint.pt")
-            (folder / "episodes.csv").write_text("global_step,episodic_return,episodic_length\n" + "5,1,5\n" * episodes)
-            return 0
-
-        Path("mine.py").write_text(code)
-        monkeypatch.setattr(subprocess, "call", train if step else lambda *_, **__: 1)
-        execute(job, place)
-        return read_result(place.results, job)
-
-    carry_on.job, carry_on.place = job, place
-    return carry_on
+def test_a_twin_added_after_an_edit_of_the_task_is_not_better(stand_in):
+    assert compare_verdicts(("plain", "mine.py")) == {"plain": ("20", "baseline")}
+    edit("grid.py", "20", "300")
+    verdicts = compare_verdicts(("plain", "mine.py"), ("twin", "mine.py"))
+    assert verdicts == {"plain": ("300", "baseline"), "twin": ("300", "no clear difference")}
+    assert len(list(Path("runs/compare/results/replaced").iterdir())) == 4
 
 
-def test_a_run_in_pieces_names_each_code_and_setup_that_trained_it(piece):
-    first = piece("x = 1", 30, setup={"device": "cpu", "precision": "float32", "backend": "serial"}).notes["code"]
-    assert piece("x = 'a start that fails'", None).notes["code"] == first
-    notes = piece("x = 2", 100, setup={"device": "cuda", "precision": "float32", "backend": "workers"}).notes
-    assert notes["code"] == f"{first}; {hash_job(piece.job)}"
-    assert (notes["device"], notes["precision"], notes["backend"]) == ("cpu; cuda", "float32", "serial; workers")
-    assert not Path("results/replaced").exists()
+def test_tiny_scores_are_stored_whole_and_told_apart(stand_in):
+    edit("grid.py", "20", "0.0002")
+    Path("double.py").write_text(STAND_IN.replace("* 1", "* 2"))
+    verdicts = compare_verdicts(("plain", "mine.py"), ("double", "double.py"))
+    assert verdicts == {"plain": ("0.0002", "baseline"), "double": ("0.0004", "better")}
 
 
-def test_a_stale_result_stands_until_it_is_rerun_and_is_then_kept(piece, monkeypatch, capsys):
-    old = piece("x = 1", 100)
-    Path("suite.toml").write_text('[results.CartPole-v1]\nscript = "mine.py"\nsteps = 100\nseeds = [1]\ntarget = 0')
-    Path("mine.py").write_text("x = 2")
-    starts, train = [], subprocess.call
-    monkeypatch.setattr(subprocess, "call", lambda words, **_: starts.append(words[-1].partition("=")[0]) or train())
-    settings = dict(suite="results", suite_file=Path("suite.toml"), results=Path(), runs=Path("runs"))
-    run.main(**settings)
-    assert not starts and "1 of 1 runs are of other or unrecorded code" in capsys.readouterr().out
-
-    for _ in range(2):
-        run.main(**settings, rerun_stale=True)
-        assert starts == ["--run-dir"]
-    assert read_result(Path("results"), piece.job).notes["code"] == hash_job(piece.job)
-    [kept] = Path("results/replaced").iterdir()
-    assert old.notes["code"] in kept.read_text() and len(list(Path("runs").glob("*/checkpoint.pt"))) == 2
+def test_a_finished_suite_no_longer_passes_once_its_script_is_broken(stand_in, capsys):
+    assert run_suite() == 0
+    edit("mine.py", "* 1", "/ 0")
+    assert run_suite() == 1
+    output = capsys.readouterr().out
+    assert "ZeroDivisionError" in output and "| stale, met the target |" in output
 
 
-def test_a_run_folder_from_before_hashes_carries_on(piece, task):
-    assert Job(task, 1).folder(Path()).name == "CartPole-v1-ours-1-b2dfdcb4"
-    piece("x = 1", 30)
-    line = json.dumps({"commit": "ee1c62d", "packages": "python 3.11.7", "hardware": "AMD EPYC"})
-    (piece.job.folder(piece.place.runs) / "pieces.jsonl").write_text(line + "\n")
-    notes = piece("x = 1", 100, setup={"device": "cpu"}).notes
-    assert (notes["code"], notes["device"]) == (f"not recorded; {hash_job(piece.job)}", "not recorded; cpu")
-    assert notes["commit"].startswith("ee1c62d") and notes["status"] == "finished"
+def test_a_stale_result_is_trained_from_the_start_and_the_old_one_is_kept(stand_in):
+    run_suite()
+    [old] = [path.read_text() for path in RESULTS.glob("*.csv")]
+    edit("mine.py", "* 1", "* 2")
+    assert run_suite() == run_suite() == 0
+    assert ["--run-dir" in start for start in list_starts()] == [True, True]
+    assert read_results(RESULTS, read_jobs())[0].curve[-1, 1] == 40
+    assert [path.read_text() for path in RESULTS.glob("replaced/*")] == [old]
+    assert len(list(Path("runs").rglob("checkpoint.pt"))) == 2
 
 
-@pytest.mark.parametrize("flag", ["--init-from a.pt", "--init_from=a.pt"])
-def test_init_from_is_given_only_to_a_runs_first_piece(piece, flag, monkeypatch):
-    piece.job.task.flags, starts = f"{flag} --hidden-sizes 8 8", []
-    Path("mine.py").touch()
-    for _ in range(2):
-        monkeypatch.setattr(subprocess, "call", lambda words, **_: starts.append(" ".join(words[2:-1])) or 1)
-        execute(piece.job, piece.place)
-        piece("x = 1", 30)
-    whole = " ".join(piece.job.flags)
-    assert starts == [whole, whole.replace(f"{flag} ", "")]
+def test_results_in_the_same_weights_record_count_for_one_hash_and_are_trained_only_if_asked(stand_in, monkeypatch):
+    run_suite()
+    monkeypatch.setitem(SAME_WEIGHTS, "stored_code", read_jobs()[0].code)
+    edit("mine.py", "* 1", "* 1.0")
+    monkeypatch.setitem(SAME_WEIGHTS, "current_code", read_jobs()[0].code)
+    assert (run_suite(), len(list_starts())) == (0, 1)
+    edit("mine.py", "* 1.0", "* 2")
+    assert (run_suite(), len(list_starts())) == (1, 1)
+    assert (run_suite(rerun_stale=True), len(list_starts())) == (0, 2)
 
 
-def test_a_run_with_no_finished_episode_is_stored(piece):
-    result = piece("x = 1", 100, episodes=0)
-    assert result.finished and result.curve.shape == (0, 2) and result.notes["steps"] == "100"
+def test_a_run_in_pieces_names_each_setup_and_gets_init_from_only_at_first(stand_in):
+    edit("suite.toml", "steps", 'flags = "--init-from a.pt --hidden-sizes 8 8"\nsteps')
+    for step, precision in [(30, "float32"), (100, "bfloat16")]:
+        leave_checkpoint(step, device="cpu", precision=precision)
+        assert execute(read_jobs()[0], PLACE) == 0
+    [result] = read_results(PLACE.results, read_jobs())
+    assert (result.notes["device"], result.notes["precision"]) == ("cpu", "float32; bfloat16")
+    first, second = list_starts()
+    assert second == first.replace("--init-from a.pt ", "").replace("--run-dir", "--resume") != first
+    assert not (PLACE.results / "replaced").exists()
 
 
-def test_a_job_does_not_start_on_code_other_than_its_own(piece):
-    piece.job.code = "0123456789ab"
-    assert piece("x = 1", 100) is None
-    assert "mine.py was edited" in log_path(piece.job, piece.place).read_text()
+def test_a_run_with_no_finished_episode_is_reported_as_that(stand_in, capsys):
+    leave_checkpoint(episodes=0)
+    assert run_suite() == 1
+    assert "| 100 | no finished episode |" in capsys.readouterr().out
 
 
-@pytest.mark.skipif(os.name == "nt", reason="Slurm is for POSIX systems")
+def test_a_job_does_not_start_on_code_other_than_its_own(stand_in):
+    [job] = read_jobs()
+    edit("grid.py", "20", "300")
+    assert execute(job, PLACE) == 1 and not Path("starts").exists()
+    assert "was edited" in PLACE.log(job).read_text()
+
+
+@posix_only
+def test_a_comparison_runs_under_submitit(stand_in, monkeypatch):
+    executor = submitit.AutoExecutor
+    monkeypatch.setattr(submitit, "AutoExecutor", lambda folder, **_: executor(folder, cluster="local"))
+    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+    verdicts = compare_verdicts(("plain", "mine.py"), seeds=(1,), options=RunOptions(slurm_partition="any"))
+    assert verdicts == {"plain": ("20", "baseline")} and Path("runs/compare/runs/slurm").is_dir()
+
+
+@posix_only
 def test_the_time_limit_warning_does_not_kill_the_script(monkeypatch):
     warned = "import os, signal; os.kill(os.getpid(), signal.SIGUSR2)"
-    monkeypatch.setattr(slurm, "execute", lambda *_: subprocess.call([sys.executable, "-c", warned]))
-    assert slurm.ClusterJob()(None, None) == 0
+    monkeypatch.setattr(runner, "execute", lambda *_: subprocess.call([sys.executable, "-c", warned]))
+    assert runner.SlurmJob()(None, None) == 0

@@ -1,56 +1,104 @@
-import itertools
-import json
 import sys
+from math import inf
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
-from helpers import make_agent
 
-import ppo_continuous_beta
-import ppo_discrete
-from benchmark import trial
-from benchmark.peer import make_peer
-from benchmark.speed import format_row
-from benchmark.trial import Trial, run_trial, split_time
+pytest.importorskip("matplotlib")
+pytest.importorskip("scipy")
+
+from benchmark import BenchmarkError, speed
+from benchmark.timing import Sighting, Trial, race_to_score, read_new_episodes, seconds_to_score, summarize, watch
 
 
-def test_time_is_split_at_the_rollouts_ends():
-    clock, now = [], 0
-    for rollout in range(6):
-        for step in range(3):
-            clock.append((now, now + 1))
-            now += 1 + (2 if step < 2 else 100 if rollout < 2 else 13)
-    expected = {"steps_per_second": 3 * 4 / 20, "environment": 3 / 20, "acting": 4 / 20, "update": 13 / 20}
-    assert split_time(clock, num_steps=3, num_envs=4) == pytest.approx(expected)
+def test_steady_speed_leaves_out_the_warm_up_and_the_exit():
+    steps_by_second = {50: [90], 60: [110, 195], 61: [], 65: [400], 70: [501], 99: []}
+    sightings = [Sighting(at, [(step, 0) for step in steps], 160 - at) for at, steps in steps_by_second.items()]
+    assert summarize(sightings, batch_size=100) == Trial(400 / 10, 99, 110)
+    with pytest.raises(BenchmarkError, match="too few iterations"):
+        summarize(sightings[:3], batch_size=100)
 
 
-def test_the_ratio_is_the_median_over_pairs():
-    ours, peers = ([Trial(speed, 0, 0, 0, 0, 0) for speed in speeds] for speeds in ([10, 90, 30], [10, 10, 15]))
-    assert "**2.00** (1.00 to 9.00)" in format_row("Ours", ours, peers)
+def test_a_half_written_row_is_read_once_it_is_whole():
+    table = Path("episodes.csv")
+    table.write_text("global_step,episodic_return,episodic_length\n10,1.5,10\n20,2")
+    first, offset = read_new_episodes(table, 0)
+    table.write_text(table.read_text() + "5,10\n")
+    assert (first, read_new_episodes(table, offset)[0]) == ([(10, 1.5)], [(20, 25)])
 
 
-def test_the_peer_has_the_same_network_batch_and_epochs(script):
-    agent, args = make_agent(script, env_id=script.Args.env_id)
-    peer = make_peer(script, args)
-    assert (peer.n_envs, peer.n_steps, peer.batch_size, peer.n_epochs) == (2, 8, 8, 1)
-    ours, theirs = (sum(value.numel() for value in network.parameters()) for network in (agent, peer.policy))
-    assert ours - theirs == (64 if script is ppo_continuous_beta else 0)  # a second concentration, not a log spread
+@pytest.mark.parametrize(
+    ("batches", "limit", "seconds"),
+    [
+        ([[9] * 19, [9]], 99, 2),  # 19 episodes are not enough
+        ([[0] * 20, [5] * 19, [5], [9]], 99, 3),
+        ([[5] * 20 + [0] * 20], 99, 1),  # reached and lost again between two looks
+        ([[0] * 20, [9] * 20], 1.5, inf),
+        ([[4] * 40], 99, inf),
+    ],
+)
+def test_a_score_is_reached_when_the_last_20_episodes_first_average_it(batches, limit, seconds):
+    sightings = [Sighting(at, [(0, score) for score in batch], 0) for at, batch in enumerate(batches, 1)]
+    assert seconds_to_score(sightings, 5, limit) == seconds
 
 
-@pytest.mark.parametrize("kind", ["ours", "peer", "environment"])
-def test_a_trial_times_each_step_of_a_real_run(kind, monkeypatch):
-    """With a clock that ticks once a reading, a step and the gap after it take a tick each."""
-    monkeypatch.setattr(trial, "time", SimpleNamespace(perf_counter=itertools.count().__next__))
-    monkeypatch.setattr(ppo_discrete, "_vectorize", ppo_discrete._vectorize)  # the trial replaces it
-    monkeypatch.setattr(sys, "argv", ["", kind, "ppo_discrete", "2", ".", "--num-steps", "8", "--plain"])
-    trial.main()
-    expected = {"steps_per_second": 4 / 2, "environment": 1 / 2, "acting": 7 / 16, "update": 1 / 16}
-    assert json.loads(Path("steady.json").read_text()) == pytest.approx(expected)
+def test_the_speed_ratio_is_the_median_over_pairs():
+    ours, peers = ([Trial(rate, 0, 0) for rate in rates] for rates in ([10, 90, 30], [10, 10, 15]))
+    assert speed.list_speed_cells(ours, peers)[0] == "**2.00** (1.00 to 9.00)"
 
 
-def test_a_trial_runs_in_a_process_of_its_own():
-    found = run_trial(
-        "environment", "ppo_discrete", ["--env-id", "benchmark.slow_simulator:Slow-v0", "--num-steps", "2"], 1
-    )
-    assert found.peak_megabytes > 50
+def test_a_side_that_is_not_there_in_ten_times_the_others_time_is_reported_as_that():
+    times = {"CartPole": [(2, 5), (1, 2), (3, inf)], "Hopper": [(inf, 5), (60, 5), (5, 5)]}
+    assert speed.tabulate_races(times).splitlines()[2:] == [
+        "| CartPole | 475 | 2.0; 1.0; 3.0 | 5.0; 2.0; not in 10x | 2.50 |",
+        "| Hopper | 2,000 | not in 10x; not in 10x; 5.0 | 5.0; 5.0; 5.0 | 0.1 or less |",
+        "| Geometric mean |  |  |  | 0.50 |",
+    ]
+    assert speed.tabulate_races({"CartPole": [(inf, inf), (1, 2), (1, 2)]}).count("| none |") == 2
+
+
+@pytest.mark.parametrize(
+    ("outcomes", "limits"),
+    [([7, inf], [100, 70]), ([inf, 5], [100, 100]), ([inf, 50, 200], [100, 100, 500])],
+)
+def test_each_side_gets_ten_times_the_others_time_and_no_setting(outcomes, limits, monkeypatch):
+    calls = []
+    monkeypatch.setattr(speed, "race_to_score", lambda *given: calls.append(given) or outcomes[len(calls) - 1])
+    speed.race("Acrobot", 2, "cpu", max_seconds=100)
+    assert [limit for *_, limit in calls] == limits
+    flags = ["--env-id", "Acrobot-v1", "--seed", "2", "--device", "cpu"]
+    assert [call[:2] for call in calls[:2]] == [
+        (["ppo_discrete", *flags], -100),
+        (["benchmark.peer", "defaults", *flags], -100),
+    ]
+
+
+@pytest.mark.skipif(sys.platform == "darwin", reason="macOS cannot hold a process to one core")
+@pytest.mark.parametrize("program", [["ppo_discrete"], ["benchmark.peer", "defaults"]], ids=["ours", "peer"])
+def test_a_real_run_is_followed_to_an_easy_score(program):
+    command = [*program, "--env-id", "CartPole-v1", "--device", "cpu", "--total-timesteps", "8192"]
+    assert race_to_score(command, 10, limit=inf) < inf
+
+
+@pytest.mark.parametrize("peer", [False, True], ids=["ours", "peer"])
+def test_a_trial_measures_a_real_process(peer):
+    workload = speed.Workload("ppo_discrete", "benchmark.slow_simulator:Slow-v0", 1, 128, 1, 1, iterations=3)
+    assert workload.time("--device cpu", peer).peak_megabytes > 100
+
+
+def test_the_environment_alone_can_be_stepped():
+    assert speed.time_environment(speed.Workload("ppo_discrete", "CartPole-v1", 2, 64, 1, 1, iterations=1), "") < inf
+
+
+def test_a_command_that_fails_is_shown_with_its_output():
+    with pytest.raises(BenchmarkError, match="No module named missing"):
+        list(watch(["missing"], {}))
+
+
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [({"pairs": 2}, "--pairs"), ({"tables": ("equal-settings",), "tasks": ("Hopper",)}, "Hopper is in none")],
+)
+def test_a_request_that_would_measure_nothing_useful_is_refused(settings, cause):
+    with pytest.raises(BenchmarkError, match=cause):
+        speed.main(**settings)

@@ -3,7 +3,7 @@ import pytest
 
 stats = pytest.importorskip("scipy.stats")
 
-from benchmark._statistics import TOO_FEW, estimate_improvement, estimate_iqm, judge_difference  # noqa: E402
+from benchmark.estimates import TOO_FEW, estimate_improvement, estimate_iqm, judge_difference  # noqa: E402
 
 
 def tasks(*rows):
@@ -46,5 +46,5 @@ def test_the_probability_counts_a_tie_as_half_and_each_task_alike():
         ([[5, 6, 7], [1, 2, 3]], [[1, 2, 3], [5, 6, 7]], "no clear difference"),
     ],
 )
-def test_verdicts(variant, baseline, verdict):
+def test_a_verdict_needs_enough_seeds_the_interval_and_the_permutation_test(variant, baseline, verdict):
     assert judge_difference(tasks(*variant), tasks(*baseline)) == verdict

@@ -1,9 +1,45 @@
 """Keeps the stored reports and the docs in step with the stored results."""
 
+import importlib
 import re
+from pathlib import Path
 
 import numpy as np
+import pytest
 from helpers import ROOT
+
+pytest.importorskip("matplotlib")
+pytest.importorskip("scipy")
+
+from benchmark import report
+from benchmark.provenance import hash_code, list_jobs
+from benchmark.results import SAME_WEIGHTS, STORED
+from benchmark.suites import SUITES, read_suite
+
+
+def test_the_atari_record_names_todays_script_and_a_test_that_exists():
+    path, name = SAME_WEIGHTS["test"].split("::")
+    assert f"def {name}(" in (ROOT / path).read_text("utf-8")
+    code = hash_code(read_suite(SUITES, "atari")[0])
+    advice = f'if {name} passes, set current_code = "{code}" in benchmark/same_weights.toml'
+    assert SAME_WEIGHTS["current_code"] == code, advice
+
+
+@pytest.mark.parametrize("suite", ["quick", "classic", "continuous", "atari"])
+def test_the_stored_report_follows_from_the_stored_results(suite):
+    for task in read_suite(SUITES, suite):
+        script = importlib.import_module(task.script)
+        assert script.resolve_args(script.parse_args(list_jobs(task)[0].flags)).env_id == task.env_id
+    report.main(suite, out=Path())
+    assert Path(suite, "README.md").read_text("utf-8") == (STORED / suite / "README.md").read_text("utf-8")
+
+
+@pytest.mark.parametrize(("release", "score"), [("first", "500"), ("second", "500")])
+def test_a_result_stored_by_an_earlier_release_opens_as_stale(release, score, capsys):
+    task = 'script = "ppo_discrete"\nsteps = 500_000\nseeds = [1]\ntarget = 475'
+    Path("suite.toml").write_text(f"[{release}.CartPole-v1]\n{task}")
+    assert report.main(release, Path(__file__).with_name("released"), suite_file=Path("suite.toml")) == 1
+    assert re.search(rf"\| 499,712 \| {score} \|.*\| stale, met the target \|", capsys.readouterr().out)
 
 
 def test_the_ablation_table_follows_from_the_stored_runs():
