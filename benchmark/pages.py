@@ -76,7 +76,7 @@ class Plot:
         legend = self.figure.legend(lines, blanks, fontsize=11, loc="outside lower center", ncols=2, frameon=False)
         # Filled in afterwards, since Matplotlib would hide a label that starts with _ and read $...$ as maths.
         for text, line in zip(legend.get_texts(), lines, strict=True):
-            text.set(text=fill(str(line.get_label()), 32), parse_math=False)
+            text.set(text=fill(str(line.get_label()), 34), parse_math=False)
         self.axes.set_xlim(left=0)
         self.figure.savefig(folder / name, dpi=110)
         return f"![{escape(self.env_id)}]({quote(name)})"

@@ -9,7 +9,6 @@ import importlib
 import json
 import re
 import sys
-from dataclasses import fields
 from datetime import datetime
 from math import ceil, inf
 from pathlib import Path
@@ -40,14 +39,13 @@ HONOURED_VALUES: dict[str, tuple[Any, ...]] = {
 }
 
 
-def check_flags(script: ModuleType, args: Any, words: list[str]) -> None:
+def check_flags(args: Any, words: list[str]) -> None:
     """A flag is asked for if it is typed, even at the script's default."""
     typed = {word[2:].partition("=")[0].replace("-", "_") for word in words if word.startswith("--")}
-    defaults = script.Args()
-    for name in (option.name for option in fields(args) if option.name not in HONOURED):
-        value = getattr(args, name)
-        if (name in typed or value != getattr(defaults, name)) and value not in HONOURED_VALUES.get(name, ()):
-            flag = f"--{name.replace('_', '-')}" + ("" if isinstance(value, bool) else f" {value}")
+    for name, value in vars(args).items():
+        if typed & {name, f"no_{name}"} and name not in HONOURED and value not in HONOURED_VALUES.get(name, ()):
+            flag = "--no-" if value is False else "--"
+            flag += name.replace("_", "-") + ("" if isinstance(value, bool) else f" {value}")
             raise BenchmarkError(f"Stable-Baselines3's PPO cannot honour {flag} here: leave it out")
 
 
@@ -130,7 +128,7 @@ class EpisodeLog(BaseCallback):
 
 def train_like(script: ModuleType, words: list[str]) -> None:
     args = script.parse_args(words)
-    check_flags(script, args, words)
+    check_flags(args, words)
     try:
         script.resolve_args(args)  # refuses the values that the script would
         model = make_peer(script, args)

@@ -30,7 +30,7 @@ def hash_text(text, encoding="utf-8"):
 
 
 def test_the_hash_is_the_same_on_every_python():
-    assert hash_text(SOURCE) == "26df4deb59f2"
+    assert hash_text(SOURCE) == "21169049abde"
 
 
 @pytest.mark.parametrize(

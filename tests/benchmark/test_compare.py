@@ -70,7 +70,7 @@ def test_an_edited_copy_is_trained_resumed_skipped_and_after_an_edit_trained_afr
     [
         (["--variant", "a", "ppo_discrete", "--variant", "a", "ppo_atari"], "two variants are named a"),
         (["--variant", " ", "ppo_discrete"], "visible text"),
-        (["--variant", "a", "missing.py"], "cannot read missing.py"),
+        (["--variant", "a", "missing.py"], "cannot read .*missing.py"),
         (["--variant", "a", "python mine.py"], "variant a: script must"),
         (["--variant", "a", "ppo_discrete --seed 7"], "variant a: flags cannot hold --seed"),
         (["--variant", "a", "ppo_discrete --env-kwargs '{"], "variant a: No closing quotation"),

@@ -1,4 +1,3 @@
-from dataclasses import make_dataclass
 from pathlib import Path
 from types import SimpleNamespace
 from unittest.mock import Mock
@@ -28,6 +27,7 @@ def command(words):
         (ppo_discrete, "--clip-vloss"),  # the script's default, so only typing it asks for it
         (ppo_discrete, "--compile"),
         (ppo_discrete, "--track"),
+        (ppo_discrete, "--no-conv"),
         (ppo_discrete, "--init-from run"),
         (ppo_discrete, "--checkpoint-every 5"),
         (ppo_continuous_beta, "--policy-bias 1.0"),
@@ -41,12 +41,11 @@ def test_a_flag_that_cannot_be_honoured_is_refused(script, flags):
         command(f"{script.SCRIPT} {flags}")
 
 
-def test_a_flag_that_a_script_gains_is_refused_off_its_default():
-    script = SimpleNamespace(**vars(ppo_discrete))
-    script.Args = make_dataclass("Args", [("new_idea", int, 0)], bases=(ppo_discrete.Args,))
-    peer.check_flags(script, script.Args(num_envs=2), [])
+def test_a_flag_that_a_script_gains_is_refused_when_it_is_typed():
+    args = SimpleNamespace(num_envs=2, new_idea=3)
+    peer.check_flags(args, ["--num-envs", "2"])
     with pytest.raises(BenchmarkError, match="cannot honour --new-idea 3"):
-        peer.check_flags(script, script.Args(new_idea=3), [])
+        peer.check_flags(args, ["--new_idea=3"])
 
 
 @pytest.mark.parametrize("high", [1, 255])

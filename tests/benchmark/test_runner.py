@@ -8,7 +8,9 @@ import torch
 
 pytest.importorskip("matplotlib")
 pytest.importorskip("scipy")
-submitit = pytest.importorskip("submitit")
+pytest.importorskip("submitit")
+
+import submitit
 
 from benchmark import ROOT, compare, run, runner
 from benchmark.provenance import list_jobs
