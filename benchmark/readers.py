@@ -29,7 +29,7 @@ def read_table(path: Path, columns: list[str], count: int | None = None) -> np.n
     try:
         cells = read_cells(path.read_text(encoding="utf-8-sig").splitlines(), columns, count)
         # One cell such as 1,5 shows that the file's commas are decimal; 1,234 alone could be either.
-        decimal_comma = any("," in cell and not GROUPED.fullmatch(cell) for _, _, cell in cells)
+        decimal_comma = any("," in cell and "." not in cell and not GROUPED.fullmatch(cell) for _, _, cell in cells)
         numbers = [read_number(*cell, decimal_comma) for cell in cells]
     except UnicodeError as error:
         raise BenchmarkError(f"cannot read {path}: save it as UTF-8") from error
