@@ -78,7 +78,7 @@ def train(jobs: list[Job], runs: Path, results: Path, options: RunOptions) -> in
 
 
 def explain_failure(log: Path) -> str:
-    last = log.read_text(errors="replace").splitlines()[-1:] if log.exists() else []
+    last = log.read_text(encoding="utf-8", errors="replace").splitlines()[-1:] if log.exists() else []
     return "\n  ".join([f"failed, see {log}", *last])
 
 
@@ -88,7 +88,7 @@ def execute(job: Job, place: Workplace) -> int:
     with place.log(job).open("a", encoding="utf-8") as log:
         try:
             command = [sys.executable, *job.program, *prepare_start(job, place)]
-            variables = child_variables(OMP_NUM_THREADS=str(place.threads))
+            variables = child_variables(OMP_NUM_THREADS=str(place.threads), PYTHONIOENCODING="utf-8")
             status = subprocess.call(command, stdout=log, stderr=log, env=variables)
             store(job, place, status)
         except (BenchmarkError, OSError) as error:  # into the log, which is where the user is sent, also from a cluster

@@ -47,7 +47,7 @@ ATARI_VARIANTS = ("", "--env-backend native", "--precision float32")
 WORKLOADS = {
     "CartPole": Workload("ppo_discrete", "CartPole-v1", 4, 128, 4, 4, iterations=80),
     "HalfCheetah": Workload("ppo_continuous_beta", "HalfCheetah-v5", 1, 2048, 32, 10, iterations=4),
-    "Breakout": Workload("ppo_atari", "BreakoutNoFrameskip-v4", 8, 128, 4, 4, iterations=3, variants=ATARI_VARIANTS),
+    "Breakout": Workload("ppo_atari", "BreakoutNoFrameskip-v4", 8, 128, 4, 4, iterations=2, variants=ATARI_VARIANTS),
 }
 RACES = {
     "CartPole": ("ppo_discrete", "CartPole-v1", 475),
@@ -65,7 +65,7 @@ def tune_peer(workload: Workload, device: str) -> str:
     choices = [f"--num-threads {count}" for count in sorted({1, 2, 4, 8, cores}) if count <= cores]
     if workload.script == "ppo_atari":
         choices += [f"{choice} --env-backend workers" for choice in choices]
-    shorter = replace(workload, iterations=max(2, workload.iterations // 2))
+    shorter = replace(workload, iterations=workload.iterations // 2)
     speeds = {choice: shorter.time(f"--device {device} {choice}", peer=True).steps_per_second for choice in choices}
     print(
         *(f"Stable-Baselines3 {choice}: {speeds[choice]:.0f} steps/s" for choice in choices), sep="\n", file=sys.stderr
