@@ -1,3 +1,8 @@
+# /// script
+# requires-python = ">=3.11"
+# dependencies = ["filelock>=3.12", "gymnasium>=1.4", "numpy>=2.0", "tensorboard>=2.20", "torch>=2.11",
+#     "tqdm>=4.66", "tyro>=1.0"]
+# ///
 """PPO for bounded continuous actions: python ppo_continuous_beta.py --env-id HalfCheetah-v5
 
 Equation numbers are those of Schulman et al. 2017, arxiv.org/abs/1707.06347. [practice] marks what the paper lacks.
@@ -5,16 +10,41 @@ The Beta policy is from Chou et al. 2017, proceedings.mlr.press/v70/chou17a.html
 Shapes: T steps, N environments, B samples, K dimensions of an action.
 """
 
-from collections.abc import Iterator
-from dataclasses import dataclass, field
-from itertools import pairwise
-from typing import Any, NamedTuple
+import ast
+import json
+import os
+import random
+import re
+import shlex
+import signal
+import sys
+import time
+from collections.abc import Callable, Generator, Iterator
+from contextlib import ExitStack, closing, contextmanager, nullcontext, suppress
+from copy import copy
+from dataclasses import dataclass, field, fields, replace
+from datetime import datetime
+from functools import cache, partial
+from importlib.util import find_spec
+from io import BytesIO
+from itertools import groupby, pairwise
+from numbers import Real
+from pathlib import Path
+from statistics import fmean
+from typing import Any, Literal, NamedTuple
 
+import filelock
 import gymnasium as gym
 import numpy as np
 import torch
+import tyro
+from gymnasium import spaces
 from torch import Tensor, nn
 from torch.distributions import Beta, Distribution, Independent
+from torch.utils.tensorboard import SummaryWriter
+from tqdm import tqdm
+
+SCRIPT = "ppo_continuous_beta"
 
 
 @dataclass
@@ -22,75 +52,277 @@ class TaskArgs:
     """What is learnt, and by which network. Fixed for the life of a run."""
 
     env_id: str = "Pendulum-v1"  # a Gymnasium id, or module:Name-v0 for your own
-    env_kwargs: dict[str, Any] = field(default_factory=dict)  # passed to the environment
-    exp_name: str = "ppo_continuous_beta"  # a label in the run folder's name
-    seed: int = 1  # a seed repeats exactly on a CPU
+    env_kwargs: dict = field(default_factory=dict)  # passed to the environment
+    exp_name: str = SCRIPT  # a label for the run's folder
+    seed: int = 1  # repeats exactly on a CPU
     hidden_sizes: tuple[int, ...] = (64, 64)  # widths of the hidden layers
-    policy_bias: float = 1.5  # the policy head's starting bias; a larger one explores nearer the middle
-    norm_obs: bool = True  # standardise observations, other than images, with running statistics
-    norm_reward: bool = True  # divide rewards by the running spread of the return
-    frame_stack: int = 4  # for images: how many of the latest frames the agent sees
-    action_repeat: int = 4  # for images: environment steps in one agent step
-    greyscale: bool | None = field(default=None, kw_only=True)  # for images: average the channels; None does so for RGB
-    conv: bool = field(default=True, kw_only=True)  # read images with a convolution, not as flat vectors
+    policy_bias: float = 1.5  # a larger one starts out exploring nearer the middle
+    norm_obs: bool = True  # standardise observations, other than images
+    norm_reward: bool = True  # divide rewards by the spread of the return
+    conv: bool = True  # read images with a convolution
+    frame_stack: int = 4  # for images: frames that the agent sees
+    action_repeat: int = 4  # for images: environment steps in an agent step
+    greyscale: bool | None = None  # for images: average the channels; None does so for RGB
 
 
 @dataclass
 class PPOArgs:
-    """How it is learnt."""
-
-    total_timesteps: int = 1_000_000  # agent steps, rounded down to whole batches
+    total_timesteps: int = 1_000_000  # rounded down to whole batches
     learning_rate: float = 1e-3  # Adam's step size
-    value_learning_rate: float | None = None  # the critic's own step size; None is --learning-rate
+    value_learning_rate: float | None = None  # the critic's, if it differs
     anneal_lr: bool = True  # lower the rate linearly to zero
     num_envs: int = 8  # environments stepped side by side (N)
-    num_steps: int = 256  # steps of each environment in a batch (T)
+    num_steps: int = 256  # steps of each in a batch (T)
     num_minibatches: int = 16  # gradient steps in an epoch
     update_epochs: int = 10  # passes over each batch
-    gamma: float = 0.993  # discount
+    gamma: float = 0.993  # the discount
     gae_lambda: float = 0.9  # 0 trusts the critic, 1 trusts the rewards
     norm_adv: bool = True  # standardise advantages in each minibatch
-    clip_coef: float = 0.2  # how far the probability ratio may leave 1 (epsilon)
-    clip_vloss: bool = False  # clip the value's change by the same amount
+    clip_coef: float = 0.2  # how far the probability ratio may leave 1
+    clip_vloss: bool = False  # clip the value's change by as much
     ent_coef: float = 0.0  # weight of the entropy bonus
     vf_coef: float = 0.5  # weight of the value loss
     max_grad_norm: float = 0.5  # longer gradients are scaled down to this
-    target_kl: float | None = None  # end an update once a minibatch's KL is above this
+    target_kl: float | None = None  # end an update at a KL above this
 
 
-@dataclass(kw_only=True)
-class Args(PPOArgs, TaskArgs):
+@dataclass
+class RunArgs:
+    cuda: bool = True  # use a GPU when there is one
+    device: str | None = None  # or name a torch device
+    num_threads: int | None = 1  # torch's CPU threads
+    env_backend: Literal["serial", "workers"] = "serial"  # workers suit slow simulators
+    torch_deterministic: bool = True  # use only cuDNN's repeatable kernels
+    compile: bool = False  # slower to start, faster to run
+    run_dir: Path | None = None  # None is a new folder in runs/
+    checkpoint_every: int = 100_000  # steps between saves; it also saves each minute
+    stop_at: int | None = None  # stop at this step, keeping the whole schedule
+    resume: Path | None = None  # carry on the run in this folder
+    init_from: Path | None = None  # start from this checkpoint's agent
+    capture_video: bool = False  # film at each --checkpoint-every, or in evaluation
+    track: bool = False  # log to Weights & Biases too
+    wandb_project_name: str = "ppo"  # for --track
+    wandb_entity: str | None = None  # for --track
+
+
+@dataclass
+class EvalArgs:
+    evaluate: Path | None = None  # play this checkpoint instead of training
+    eval_episodes: int = 10  # episodes to play
+    eval_max_steps: int = 10_000  # cut each off after this many steps
+    deterministic: bool = False  # take the policy's mean, not a sample
+    render: bool = False  # watch in a window
+
+
+@dataclass
+class Args(EvalArgs, RunArgs, PPOArgs, TaskArgs):
+    def __new__(cls, **keywords: Any) -> Any:
+        """What is given overrides a checkpoint's settings. All at once is dataclasses.replace, which means none."""
+        args: Any = super().__new__(cls)
+        args.given = set(keywords) if len(keywords) < len(fields(cls)) else set()
+        return args
+
     @property
     def batch_size(self) -> int:
         return self.num_envs * self.num_steps
 
 
-def is_image(space: gym.Space) -> bool:
-    return (
-        isinstance(space, gym.spaces.Box) and space.dtype == np.uint8 and space.low.ndim > 2 and space.high.min() == 255
-    )
+class RunError(Exception):
+    """A fault that the user can put right."""
+
+
+@contextmanager
+def explain(errors: Any, problem: str) -> Iterator[None]:
+    try:
+        yield
+    except errors as error:
+        raise RunError(f"{problem}: {' '.join(str(error).split()):.300}") from error
+
+
+def check_finite(value: Any, name: str, step: int) -> None:
+    if not np.isfinite(value).all():
+        raise RunError(f"the {name} is NaN or infinite at step {step}")
+
+
+# ---- Environments
 
 
 def make_env(args: Args, render_mode: str | None = None) -> gym.Env:
-    settings: dict[str, Any] = {"render_mode": render_mode} if render_mode else {}
-    env = gym.make(args.env_id, **args.env_kwargs | settings)
+    env = make_bare_env(args.env_id, args.env_kwargs | ({"render_mode": render_mode} if render_mode else {}))
     if args.conv and is_image(env.observation_space):
-        # [practice] One frame shows no motion, and neighbours differ little.
-        env = gym.wrappers.RepeatAction(env, args.action_repeat)
-        shape = env.observation_space.shape or ()
-        if args.greyscale or (args.greyscale is None and shape[-1] == 3):
-            axis = -1 if shape[-1] <= shape[-3] else -3
-            grey = gym.spaces.Box(0, 255, np.delete(shape, axis).tolist(), np.uint8)
-            env = gym.wrappers.TransformObservation(env, lambda image: image.mean(axis).astype(np.uint8), grey)
-        env = gym.wrappers.FrameStackObservation(env, args.frame_stack)
+        env = stack_frames(env, args)
+    elif (args.frame_stack, args.action_repeat) != (Args.frame_stack, Args.action_repeat):
+        raise RunError("--frame-stack and --action-repeat are for images")
     env = gym.wrappers.RecordEpisodeStatistics(env, stats_key="ppo_totals")
     # Your wrappers go here. The logged score is counted above, so it stays raw.
+    check_spaces(env)
     return env
 
 
-def make_env_seeds(seed: int, step: int, count: int) -> list[Any]:
-    """Independent seeds. With seed + i, the runs of seeds 1 and 2 would share all but one environment."""
+def make_bare_env(env_id: str, settings: dict) -> gym.Env:
+    try:
+        return gym.make(env_id, **settings)
+    except Exception as error:
+        bad_argument = settings and (":" not in env_id or "unexpected keyword" in str(error))
+        if bad_argument or isinstance(error, gym.error.Error | ModuleNotFoundError):
+            raise RunError(f"cannot make {env_id} with {settings}: {error}") from error
+        raise  # a bug in your own module keeps its traceback
+
+
+def stack_frames(env: Any, args: Args) -> gym.Env:
+    """[practice] One frame shows no motion, and neighbours differ little."""
+    shape = env.observation_space.shape
+    env = gym.wrappers.RepeatAction(env, args.action_repeat)
+    env.metadata = env.metadata | {"render_fps": env.metadata.get("render_fps", 30) / args.action_repeat}
+    if args.greyscale or (args.greyscale is None and shape[-1] == 3):
+        axis = -1 if shape[-1] <= shape[-3] else -3
+        grey = spaces.Box(0, 255, np.delete(shape, axis).tolist(), np.uint8)
+        env = gym.wrappers.TransformObservation(env, lambda image: image.mean(axis).astype(np.uint8), grey)
+    return gym.wrappers.FrameStackObservation(env, args.frame_stack)
+
+
+def check_spaces(env: gym.Env) -> None:
+    space = env.action_space
+    if not isinstance(space, spaces.Box) or space.low.dtype.kind != "f":
+        raise RunError(f"{space} is not a Box of floats: use ppo_discrete.py or recipes/mixed-actions.diff")
+    if unbounded := np.flatnonzero(np.maximum(-space.low, space.high).astype(float) > 1e30).tolist():
+        raise RunError(f"a Beta policy needs bounds: give the actions' useful range in dimensions {unbounded}")
+    for key, part in get_parts(env.observation_space) or [("obs", env.observation_space)]:
+        with explain(Exception, f"{key!r} has no fixed size; drop it in make_env with gym.wrappers.FilterObservation"):
+            spaces.flatdim(part)
+
+
+def get_parts(space: Any) -> list[tuple]:
+    parts = getattr(space, "spaces", ())
+    return list(parts.items() if isinstance(parts, dict) else enumerate(parts))
+
+
+def is_image(space: gym.Space) -> bool:
+    return isinstance(space, spaces.Box) and space.dtype == np.uint8 and space.low.ndim > 2 and space.high.min() == 255
+
+
+def flatten(space: Any, obs: Any) -> Any:
+    """An observation as a vector, or a batch of them as rows."""
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        if isinstance(obs, list) and isinstance(obs[0], dict | tuple):
+            return np.array([flatten(space, one) for one in obs])
+        return np.concatenate([flatten(part, obs[key]) for key, part in get_parts(space)], -1)
+    if space.shape is not None and np.ndim(obs) > len(space.shape):
+        return np.array([flatten(space, one) for one in obs])
+    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete) and np.asarray(obs, space.dtype) not in space:
+        raise RunError(f"the observation {obs} is not in {space}")
+    return spaces.flatten(space, obs)
+
+
+class Tidy(gym.Wrapper):
+    """Passes on only what is logged of an info: Gymnasium cannot batch every kind of value."""
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple:
+        if seed is not None:  # an environment may draw from its spaces
+            self.unwrapped.observation_space.seed(seed + 1)
+            self.unwrapped.action_space.seed(seed + 2)
+        return self.env.reset(seed=seed)[0], {}
+
+    def step(self, action: Any) -> tuple:
+        obs, reward, terminated, truncated, info = self.env.step(action)
+        logged = {}
+        if terminated or truncated:
+            score, length = map(self.get_wrapper_attr, ("episode_returns", "episode_lengths"))
+            numbers = {key: float(value) for key, value in info.items() if isinstance(value, Real | np.bool)}
+            logged["episode"] = (np.asarray(score).item(), length, numbers)
+        return obs, np.asarray(reward).item(), terminated, truncated, logged
+
+
+class Workers(gym.vector.AsyncVectorEnv):
+    def close_extras(self, *_: Any, **__: Any) -> None:  # Gymnasium's waits for ever on a blocked step
+        for process in self.processes:
+            process.terminate()
+            process.join(3)
+            process.kill()
+
+
+def make_envs(args: Args) -> Any:
+    def make(parent: int, seed: int) -> gym.Env:
+        if os.getpid() != parent:  # a worker has its own random numbers, and leaves Ctrl-C to us
+            seed_everything(seed)
+            signal.signal(signal.SIGINT, signal.SIG_IGN)
+            signal.signal(signal.SIGTERM, lambda *_: sys.exit())
+        env = Tidy(make_env(args))
+        space = env.observation_space
+        env.set_wrapper_attr("whole_space", space)
+        return gym.wrappers.TransformObservation(env, partial(flatten, space), spaces.flatten_space(space))
+
+    makers = [partial(make, os.getpid(), seed) for seed in make_env_seeds(args.seed, 1, args.num_envs)]
+    mode = gym.vector.AutoresetMode.SAME_STEP  # the default adds an invented step after each episode
+    if args.env_backend == "workers":  # CUDA does not survive a fork
+        return Workers(makers, autoreset_mode=mode, context="spawn" if torch.cuda.is_available() else None)
+    return gym.vector.SyncVectorEnv(makers, copy=False, autoreset_mode=mode)
+
+
+def make_env_seeds(seed: int, step: int, count: int) -> list[int]:
+    """With seed + i, the runs of seeds 1 and 2 would share all but one environment."""
     return (np.random.SeedSequence(seed, spawn_key=[step]).generate_state(count) >> 1).tolist()
+
+
+def seed_everything(seed: int) -> np.random.Generator:
+    random.seed(int(seed))
+    np.random.seed(seed)
+    torch.manual_seed(seed)
+    return np.random.default_rng(seed)
+
+
+# ---- The agent
+
+
+class Agent(nn.Module):
+    def __init__(self, observation_space: Any, action_space: Any, args: Args) -> None:
+        super().__init__()
+        self.observation_space, self.action_space = observation_space, action_space
+        self.pixels = args.conv and is_image(observation_space)
+        self.norm_obs = args.norm_obs and not self.pixels
+        self.statistics: Any = nn.ModuleDict({"obs": Moments(), "return": Moments()})
+        self.trunk = conv_trunk(observation_space.shape) if self.pixels else nn.Sequential()
+        self.low, self.high = action_space.low.astype(float).ravel(), action_space.high.astype(float).ravel()
+        sizes = [self.trunk(torch.zeros(1, spaces.flatdim(observation_space))).shape[1], *args.hidden_sizes]
+        policy_head = orthogonal(nn.Linear(sizes[-1], 2 * len(self.low)), 0.01, args.policy_bias)
+        self.actor = nn.Sequential(*hidden_layers(sizes), policy_head)
+        self.critic = nn.Sequential(*hidden_layers(sizes), orthogonal(nn.Linear(sizes[-1], 1), 1.0))
+
+    def policy_and_value(self, obs: Tensor) -> tuple[Distribution, Tensor]:
+        """The only policy there is: the rollout, the update and evaluation all call it."""
+        features = self.trunk(obs)
+        # With both concentrations above 1, a Beta density has one peak and is finite at its ends.
+        alpha, beta = (nn.functional.softplus(self.actor(features)) + 1).chunk(2, -1)  # each [B, K]
+        policy = Independent(Beta(alpha, beta, validate_args=False), 1, validate_args=False)  # sums over K
+        return policy, self.critic(features).squeeze(-1)  # [B]
+
+    def preprocess(self, obs: np.ndarray, learn: bool = False) -> np.ndarray:
+        if self.norm_obs:  # [practice]
+            moments = self.statistics["obs"]
+            if learn:
+                moments.update(obs)
+            obs = ((obs - moments.mean) / moments.std).clip(-10, 10)
+        return obs.astype(np.uint8 if self.pixels else np.float32)
+
+    def to_env(self, actions: np.ndarray) -> np.ndarray:
+        """The batch keeps the unit sample: scaled there and back it could round to 0 or 1, whose log is infinite."""
+        space = self.action_space
+        return (self.low + actions * (self.high - self.low)).reshape(-1, *space.shape).astype(space.dtype)
+
+    def predict(self, obs: Any, rng: np.random.Generator | None = None) -> Any:
+        """The action for an observation from make_env, or for each of a batch. Given rng, it is a sample."""
+        flat = flatten(self.observation_space, obs)
+        rows = torch.as_tensor(self.preprocess(np.atleast_2d(flat)), device=self.device)
+        policy, _ = self.policy_and_value(rows)
+        with torch.random.fork_rng([self.device] if rows.is_cuda else []):
+            if rng:
+                torch.manual_seed(rng.integers(2**32))
+            actions = self.to_env((policy.sample() if rng else policy.mean).numpy(force=True))
+        return actions if flat.ndim > 1 else actions[0]
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.parameters()).device
 
 
 def orthogonal(layer: Any, gain: float = 2**0.5, bias: float = 0.0) -> nn.Module:
@@ -104,19 +336,34 @@ def hidden_layers(sizes: list[int]) -> list[nn.Module]:
     return [layer for pair in pairwise(sizes) for layer in (orthogonal(nn.Linear(*pair)), nn.Tanh())]
 
 
-def conv_trunk(channels: int, height: int, width: int) -> nn.Sequential:
-    """Flat frames to a few features for each 16 x 16 patch. The padding lets an image of any size through."""
-    layers: list[nn.Module] = [nn.Unflatten(1, (channels, height, width))]
+class Pixels(nn.Module):
+    """Flat bytes to [B, channels, height, width]. Stacked frames count as channels."""
+
+    def __init__(self, shape: tuple) -> None:
+        super().__init__()
+        self.shape = shape
+
+    def forward(self, obs: Tensor) -> Tensor:
+        channel_axis = -1 if self.shape[-1] < min(self.shape[-3:-1]) else 1
+        return obs.unflatten(1, self.shape).movedim(channel_axis, 1).flatten(1, -3) / 255
+
+
+def conv_trunk(shape: tuple) -> nn.Sequential:
+    trunk = nn.Sequential(Pixels(shape))
+    channels = trunk(torch.zeros(shape).view(1, -1)).shape[1]
     for inputs, outputs, kernel, stride in [(channels, 16, 7, 4), (16, 32, 3, 2), (32, 32, 3, 2)]:
-        layers += [orthogonal(nn.Conv2d(inputs, outputs, kernel, stride, padding=kernel // 2)), nn.ReLU()]
-    return nn.Sequential(*layers, nn.Flatten())
+        trunk.extend([orthogonal(nn.Conv2d(inputs, outputs, kernel, stride, padding=kernel // 2)), nn.ReLU()])
+    return trunk.append(nn.Flatten())
 
 
-class Moments:
-    """The running mean and variance of rows, by Welford's method."""
+class Moments(nn.Module):
+    """A running mean and variance, by Welford's method. In NumPy, since not every GPU has float64."""
 
     def __init__(self) -> None:
-        self.count, self.mean, self.squares = np.zeros(3)  # the last two take the shape of a row
+        super().__init__()
+        self.count, self.mean, self.squares = np.zeros(3)
+        self.register_state_dict_post_hook(Moments.save)
+        self.register_load_state_dict_pre_hook(Moments.load)
 
     def update(self, rows: np.ndarray) -> None:
         self.count += len(rows)
@@ -129,59 +376,19 @@ class Moments:
         floor = 1e-12 * (1 + abs(self.mean))  # hides only rounding errors
         return np.maximum(abs(self.squares / self.count) ** 0.5, floor) if self.count > 1 else np.ones(())
 
+    def save(self, state: dict, prefix: str, *_: Any) -> None:
+        state.update({prefix + name: torch.tensor(vars(self)[name]) for name in ("count", "mean", "squares")})
 
-class Agent(nn.Module):
-    """A Beta policy over the unit cube, which to_env stretches over the action box, and a value function."""
-
-    def __init__(self, observation_space: Any, action_space: Any, args: Args) -> None:
-        super().__init__()
-        self.observation_space, self.action_space = observation_space, action_space
-        self.pixels = args.conv and is_image(observation_space)
-        self.norm_obs, self.statistics = args.norm_obs and not self.pixels, {"obs": Moments(), "return": Moments()}
-        self.trunk, size = nn.Sequential(), gym.spaces.flatdim(observation_space)
-        if self.pixels:
-            shape = observation_space.shape
-            self.channel_axis = -1 if shape[-1] < min(shape[-3:-1]) else 1
-            height, width = shape[-3:-1] if self.channel_axis == -1 else shape[-2:]
-            self.trunk = conv_trunk(size // (height * width), height, width)
-            size = self.trunk(torch.zeros(1, size)).shape[1]
-        self.low, self.high = action_space.low.astype(float).ravel(), action_space.high.astype(float).ravel()
-        sizes = [size, *args.hidden_sizes]
-        policy_head = orthogonal(nn.Linear(sizes[-1], 2 * len(self.low)), 0.01, args.policy_bias)
-        self.actor = nn.Sequential(*hidden_layers(sizes), policy_head)
-        self.critic = nn.Sequential(*hidden_layers(sizes), orthogonal(nn.Linear(sizes[-1], 1), 1.0))
-
-    def preprocess(self, obs: np.ndarray, learn: bool = False) -> np.ndarray:
-        """Flat observations as the network takes them. Only training lets the statistics learn."""
-        if self.norm_obs:  # [practice]
-            if learn:
-                self.statistics["obs"].update(obs)
-            obs = ((obs - self.statistics["obs"].mean) / self.statistics["obs"].std).clip(-10, 10)
-        return obs.astype(np.uint8 if self.pixels else np.float32)
-
-    def policy_and_value(self, obs: Tensor) -> tuple[Distribution, Tensor]:
-        """The only policy there is: the rollout, the update and evaluation all call it."""
-        if self.pixels:
-            obs = obs.unflatten(1, self.observation_space.shape).movedim(self.channel_axis, 1).flatten(1) / 255
-        features = self.trunk(obs)
-        # With both concentrations above 1, a Beta density has one peak and is finite at its ends.
-        alpha, beta = (nn.functional.softplus(self.actor(features)) + 1).chunk(2, -1)  # each [B, K]
-        policy = Independent(Beta(alpha, beta, validate_args=False), 1, validate_args=False)  # sums over K
-        return policy, self.critic(features).squeeze(-1)  # [B]
-
-    def to_env(self, actions: np.ndarray) -> np.ndarray:
-        """The batch keeps the unit sample: scaled there and back it could round to 0 or 1, whose log is infinite."""
-        space = self.action_space
-        return (self.low + actions * (self.high - self.low)).reshape(-1, *space.shape).astype(space.dtype)
+    def load(self, state: dict, prefix: str, *_: Any) -> None:
+        for key in list(state):
+            setattr(self, key.removeprefix(prefix), state.pop(key).numpy(force=True).copy()[()])
 
 
-def _act(agent: Agent, obs: Tensor) -> Tensor:
-    with torch.no_grad():
-        return agent.policy_and_value(obs)[0].sample()
+# ---- PPO
 
 
 class Batch(NamedTuple):
-    """What the update learns from: a row for each sample, as the policy that collected it saw it."""
+    """A row for each sample, as the policy that collected it saw it."""
 
     observations: Tensor
     actions: Tensor
@@ -191,8 +398,33 @@ class Batch(NamedTuple):
     returns: Tensor
 
 
+def act(agent: Agent, obs: Tensor) -> Tensor:
+    return agent.policy_and_value(obs)[0].sample()
+
+
+@torch.no_grad()
+def collect(envs: Any, agent: Agent, obs: np.ndarray, step: int, args: Args) -> tuple:
+    """Play T steps. Returns arrays [T, N, ...] of whole transitions, the next obs, and the episodes that ended."""
+    transitions, ends, device = [], [], agent.device
+    for _ in range(args.num_steps):
+        actions = maybe_compile(act, args)(agent, torch.as_tensor(obs, device=device)).numpy(force=True)
+        raw_obs, rewards, terminated, truncated, info = envs.step(agent.to_env(actions))
+        check_finite(raw_obs, "observation", step + args.num_envs)
+        check_finite(rewards, "reward", step + args.num_envs)
+        next_obs = agent.preprocess(raw_obs, learn=True)
+        successors = next_obs.copy()
+        for i in (terminated | truncated).nonzero()[0].tolist():  # next_obs[i] belongs to the next episode
+            check_finite(info["final_obs"][i], "observation", step + i + 1)
+            successors[i] = agent.preprocess(info["final_obs"][i])
+            ends.append((step + i + 1, *info["final_info"]["episode"][i]))
+        transitions.append((obs, actions, rewards.astype(np.float32), terminated, truncated, successors))
+        obs = next_obs
+        step += args.num_envs
+    return [np.array(column) for column in zip(*transitions, strict=True)], obs, ends
+
+
 def scale_rewards(rewards: np.ndarray, ended: np.ndarray, discounted: np.ndarray, stats: Moments, gamma: float) -> Any:
-    """[practice] Rewards [T, N] over the spread of their discounted sum, which carries on in place [N]."""
+    """[practice] Rewards over the spread of their discounted sum, which carries on in place."""
     sums = np.zeros(rewards.shape)
     for t in range(len(rewards)):
         sums[t] = gamma * discounted + rewards[t]
@@ -204,10 +436,10 @@ def scale_rewards(rewards: np.ndarray, ended: np.ndarray, discounted: np.ndarray
 def compute_gae(
     rewards: Any, values: Any, next_values: Any, terminated: Any, truncated: Any, gamma: float, gae_lambda: float
 ) -> np.ndarray:
-    """Generalised advantage estimates. Every array is [T, N]; row t is one whole transition.
+    """Generalised advantage estimates. Every array is [T, N].
 
-    delta_t = r_t + gamma V(s_t+1) - V(s_t)      (12)
-    A_t = delta_t + gamma lambda A_t+1           (11)
+    delta_t = r_t + gamma V(s_t+1) - V(s_t)    (12)
+    A_t = delta_t + gamma lambda A_t+1         (11)
 
     Nothing follows a terminal state, so its value is 0. A time limit only stops us watching,
     so there the value stands in for the rest. Both kinds of end cut the sum.
@@ -222,8 +454,8 @@ def compute_gae(
 def ppo_loss(log_probs: Tensor, entropies: Tensor, values: Tensor, old: Batch, args: PPOArgs) -> tuple[Tensor, dict]:
     """The loss to minimise, and figures to log. Every tensor that it reads is [B].
 
-    L_clip = mean(min(r A, clip(r, 1 - eps, 1 + eps) A)),  r = pi(a|s) / pi_old(a|s)     (7)
-    loss = -(L_clip - c1 L_value + c2 entropy)                                           (9)
+    L_clip = mean(min(r A, clip(r, 1 - eps, 1 + eps) A)),  r = pi(a|s) / pi_old(a|s)    (7)
+    loss = -(L_clip - c1 L_value + c2 entropy)    (9)
     """
     advantages = old.advantages
     if args.norm_adv:  # [practice]
@@ -253,6 +485,12 @@ def ppo_loss(log_probs: Tensor, entropies: Tensor, values: Tensor, old: Batch, a
     }
 
 
+def minibatch_loss(agent: Agent, minibatch: Batch, args: Args) -> tuple[Tensor, dict]:
+    policy, values = agent.policy_and_value(minibatch.observations)
+    loss, figures = ppo_loss(policy.log_prob(minibatch.actions), policy.entropy(), values, minibatch, args)
+    return loss, {name: torch.as_tensor(figure).detach() for name, figure in figures.items()}
+
+
 def make_optimizer(agent: Agent, args: Args) -> torch.optim.Optimizer:
     value_rate = args.learning_rate if args.value_learning_rate is None else args.value_learning_rate
     others = [parameter for name, parameter in agent.named_parameters() if not name.startswith("critic.")]
@@ -260,1426 +498,570 @@ def make_optimizer(agent: Agent, args: Args) -> torch.optim.Optimizer:
     return torch.optim.Adam(groups, args.learning_rate, eps=1e-5, fused=True)
 
 
-def gradient_step(agent: Agent, optimizer: torch.optim.Optimizer, minibatch: Batch, args: Args) -> dict[str, Tensor]:
-    policy, values = agent.policy_and_value(minibatch.observations)
-    loss, figures = ppo_loss(policy.log_prob(minibatch.actions), policy.entropy(), values, minibatch, args)
+def gradient_step(agent: Agent, optimizer: torch.optim.Optimizer, minibatch: Batch, args: Args) -> dict:
+    loss, figures = maybe_compile(minibatch_loss, args)(agent, minibatch, args)
     loss.backward()
     figures["grad_norm"] = nn.utils.clip_grad_norm_(agent.parameters(), args.max_grad_norm)  # [practice]
     optimizer.step()
     optimizer.zero_grad()
-    return {name: torch.as_tensor(figure).detach() for name, figure in figures.items()}
+    return {name: figure.clone() for name, figure in figures.items()}  # a CUDA graph reuses its outputs
 
 
-def _set_up(args: Args, device: Any, make: Any = None, vector_env: Any = gym.vector.SyncVectorEnv) -> tuple:
-    """The environments, the agent and its optimizer. Every run and every evaluation builds them here."""
+def update(agent: Agent, optimizer: torch.optim.Optimizer, batch: Batch, args: Args) -> Iterator[dict]:
+    """Each epoch shuffles the batch and deals it out in minibatches. Yields the figures of each."""
+    for shuffle in [torch.randperm(len(batch.returns)) for _ in range(args.update_epochs)]:
+        for rows in shuffle.to(agent.device).tensor_split(args.num_minibatches):
+            figures = gradient_step(agent, optimizer, Batch(*(column.index_select(0, rows) for column in batch)), args)
+            yield figures
+            if args.target_kl is not None and figures["approx_kl"] > args.target_kl:  # [practice]
+                return
 
-    def make_flat_env() -> gym.Env:
-        env = (make or make_env)(args)
-        env.set_wrapper_attr("unflattened_space", env.observation_space)
-        return gym.wrappers.FlattenObservation(env)
 
-    torch.manual_seed(args.seed)
-    # Same-step autoreset: the default mode would add an invented step after each episode.
-    envs = vector_env([make_flat_env] * args.num_envs, copy=False, autoreset_mode=gym.vector.AutoresetMode.SAME_STEP)
-    agent = Agent(envs.get_attr("unflattened_space")[0], envs.single_action_space, args).to(device)
-    return envs, agent, make_optimizer(agent, args)
+def maybe_compile(function: Callable, args: Args) -> Callable:
+    if not args.compile:
+        return function
+    torch.compiler.cudagraph_mark_step_begin()
+    return compile_once(function, mode="reduce-overhead")  # which on CUDA replays a graph
+
+
+compile_once = cache(torch.compile)
 
 
 class Iteration(NamedTuple):
-    """What learn yields after each update."""
-
     global_step: int
-    episodes: list[tuple[int, float, int]]  # the step, raw return and length of each that ended
-    losses: dict[str, float]  # means over the update
     agent: Agent
-    optimizer: torch.optim.Optimizer
-    batch: Batch
+    kept: dict
+    episodes: list[tuple[int, float, int]] = []  # the step, raw return and length of each that ended
+    infos: list[dict] = []  # the numbers in their last infos
+    losses: dict[str, float] = {}  # means over the update
+    logs: dict = {}
+    batch: Batch | None = None
 
 
-def learn(
-    args: Args, *, parts: tuple = (), global_step: int = 0, act: Any = None, update: Any = None
-) -> Iterator[Iteration]:
-    """Algorithm 1. The keywords let a caller resume from what _set_up made, and pass the same functions compiled."""
-    envs, agent, optimizer = parts or _set_up(args, "cuda" if torch.cuda.is_available() else "cpu")
-    act, update = act or _act, update or gradient_step
-    N, device, discounted = args.num_envs, next(agent.parameters()).device, np.zeros(args.num_envs)
+def learn(args: Args, saved: dict | None = None) -> Generator[Iteration, None, None]:
+    """Algorithm 1. Yields an Iteration after each update; given a checkpoint, or {}, also one before the first."""
+    device = choose_device(args)
+    torch.set_num_threads(args.num_threads or torch.get_num_threads())
+    torch.backends.cudnn.deterministic = args.torch_deterministic
+    seed_everything(args.seed)
+    with closing(make_envs(args)) as envs:
+        agent = Agent(envs.get_attr("whole_space")[0], envs.single_action_space, args).to(device)
+        optimizer = make_optimizer(agent, args)
+        for group in optimizer.param_groups:
+            group["initial_lr"] = group["lr"]
+        kept = {"agent": agent, "optimizer": optimizer}  # add anything with a state_dict: it is saved and resumed
+        step = restore(kept, saved, args) if saved else 0
+        if saved is not None:
+            yield Iteration(step, agent, kept)
 
-    def to_rows(array: np.ndarray) -> Tensor:  # [T, N, ...] to [B, ...]
-        return torch.as_tensor(array, device=device).flatten(0, 1)
+        def to_rows(array: np.ndarray) -> Tensor:  # [T, N, ...] to [B, ...]
+            return torch.as_tensor(array, device=device).flatten(0, 1)
 
-    raw_obs, info = envs.reset(seed=make_env_seeds(args.seed, global_step, N))
-    obs = agent.preprocess(raw_obs, learn=True)
-    while global_step + args.batch_size <= args.total_timesteps:
-        progress = global_step / (args.total_timesteps // args.batch_size * args.batch_size)
-        for group, start in zip(optimizer.param_groups, make_optimizer(agent, args).param_groups, strict=True):
-            group["lr"] = start["lr"] * (1 - progress if args.anneal_lr else 1)  # a new optimizer has the full rates
+        raw_obs, _ = envs.reset(seed=make_env_seeds(args.seed, step, args.num_envs))
+        check_finite(raw_obs, "observation", step)
+        obs = agent.preprocess(raw_obs, learn=True)
+        discounted = np.zeros(args.num_envs)
+        while step + args.batch_size <= args.total_timesteps:
+            progress = step / (args.total_timesteps // args.batch_size * args.batch_size)
+            if args.anneal_lr:
+                for group in optimizer.param_groups:
+                    group["lr"] = group["initial_lr"] * (1 - progress)
 
-        # 1. Collect T steps from each of the N environments. Row t is one whole transition.
-        transitions, episodes = [], []
-        for _ in range(args.num_steps):
-            action = act(agent, torch.from_numpy(obs).to(device)).numpy(force=True)
-            raw_obs, reward, terminal, cut_off, info = envs.step(agent.to_env(action))
-            next_obs = agent.preprocess(raw_obs, learn=True)
-            successor = next_obs.copy()
-            for i in (terminal | cut_off).nonzero()[0].tolist():  # next_obs[i] already belongs to the next episode
-                successor[i] = agent.preprocess(info["final_obs"][i][None])[0]
-                totals = info["final_info"]["ppo_totals"]
-                episodes.append((global_step + i + 1, totals["r"][i].item(), totals["l"][i].item()))
-            transitions.append((obs, action, reward.astype(np.float32), terminal, cut_off, successor))
-            obs, global_step = next_obs, global_step + N
-        columns = map(np.array, zip(*transitions, strict=True))  # each [T, N, ...]
-        observations, actions, rewards, terminated, truncated, successors = columns
+            # 1. Collect.
+            rollout, obs, ends = collect(envs, agent, obs, step, args)
+            observations, actions, rewards, terminated, truncated, successors = rollout
+            step += args.batch_size
 
-        # 2. Estimate advantages. The policy has not changed yet, so one pass scores the whole batch.
-        with torch.no_grad():
-            policy, row_values = agent.policy_and_value(to_rows(observations))
-            log_probs, values = policy.log_prob(to_rows(actions)).view(-1, N), row_values.view(-1, N).cpu().numpy()
-            next_values = agent.policy_and_value(to_rows(successors))[1].view(-1, N).cpu().numpy()
-        if args.norm_reward:
-            rewards = scale_rewards(rewards, terminated | truncated, discounted, agent.statistics["return"], args.gamma)
-        advantages = compute_gae(rewards, values, next_values, terminated, truncated, args.gamma, args.gae_lambda)
-        batch = Batch(*map(to_rows, (observations, actions, log_probs, values, advantages, advantages + values)))
+            # 2. Estimate advantages. The policy has not changed yet, so one pass scores the whole batch.
+            if args.norm_reward:
+                ended = terminated | truncated
+                rewards = scale_rewards(rewards, ended, discounted, agent.statistics["return"], args.gamma)
+            with torch.no_grad():
+                policy, values = agent.policy_and_value(to_rows(observations))
+                log_probs = policy.log_prob(to_rows(actions))
+                _, next_values = agent.policy_and_value(to_rows(successors))
+            grids = [rows.view(-1, args.num_envs).numpy(force=True) for rows in (values, next_values)]
+            advantages = to_rows(compute_gae(rewards, *grids, terminated, truncated, args.gamma, args.gae_lambda))
+            returns = advantages + values
+            batch = Batch(to_rows(observations), to_rows(actions), log_probs, values, advantages, returns)
 
-        # 3. Update. Each epoch shuffles the batch and deals it out in minibatches.
-        shuffles = [torch.randperm(len(batch.returns)).to(device) for _ in range(args.update_epochs)]
-        history = []
-        for rows in (rows for shuffle in shuffles for rows in shuffle.tensor_split(args.num_minibatches)):
-            history.append(update(agent, optimizer, Batch(*(column.index_select(0, rows) for column in batch)), args))
-            if args.target_kl is not None and history[-1]["approx_kl"] > args.target_kl:  # [practice]
-                break
-        losses = {name: np.mean([figures[name].item() for figures in history]).item() for name in history[0]}
-        yield Iteration(global_step, episodes, losses, agent, optimizer, batch)
-    envs.close()
+            # 3. Update.
+            logs = {"charts/learning_rate": float(optimizer.param_groups[0]["lr"])}  # add any number: it gets a curve
+            history = list(update(agent, optimizer, batch, args))
+            losses = {name: fmean(figures[name] for figures in history) for name in history[0]}
+            logs["losses/explained_variance"] = 1 - advantages.var() / returns.var()
+            yield Iteration(step, agent, kept, [end[:3] for end in ends], [end[3] for end in ends], losses, logs, batch)
+
+
+def choose_device(args: Args) -> torch.device:
+    return torch.device(args.device or ("cuda" if args.cuda and torch.cuda.is_available() else "cpu"))
+
+
+def restore(kept: dict, saved: dict, args: Args) -> int:
+    """Load a checkpoint's agent, and on a resume the rest. Returns the step to go on from."""
+    found = describe_spaces(kept["agent"])
+    with explain(RuntimeError, f"an agent saved for {saved['settings']['env_id']} does not fit {args.env_id}"):
+        if saved.get("spaces", found) != found:
+            raise RuntimeError(f"it has {saved['spaces']}, not {found}")
+        kept["agent"].load_state_dict(saved["agent"])
+    if not args.resume:
+        return 0
+    optimizer = kept["optimizer"]
+    if lost := {saved["optimizer_name"], *saved["kept"]} - {type(optimizer).__name__, *kept}:
+        raise RunError(f"this script would lose the run's {lost}: resume with its own, or use --init-from")
+    for name, state in saved["kept"].items():
+        kept[name].load_state_dict(state)
+    optimizer.load_state_dict(optimizer.state_dict() | {"state": saved["optimizer"]})
+    for group, (initial, latest) in zip(optimizer.param_groups, saved["rates"], strict=False):
+        if group["initial_lr"] == initial:  # or a new rate was asked for
+            group["lr"] = latest
+    seed_everything(make_env_seeds(args.seed, saved["global_step"], 1)[0])
+    torch.set_rng_state(saved["torch_rng"])
+    return saved["global_step"]
+
+
+def describe_spaces(agent: Agent) -> dict[str, str]:
+    def describe(space: gym.Space, *bounds: str) -> str:
+        facts = [f"{key}: {describe(part, *bounds)}" for key, part in get_parts(space)]
+        for name in ("n", "nvec", "start", "shape", *bounds):
+            if np.any(value := getattr(space, name, 0)):
+                facts.append(f"{name}={np.asarray(value).tolist()}")
+        return f"{type(space).__name__}({', '.join(facts)})"
+
+    return {"observations": describe(agent.observation_space), "actions": describe(agent.action_space, "low", "high")}
 
 
 # That is all of PPO. Cut here, the file still learns: for iteration in learn(Args()): print(iteration.episodes)
-# The rest is what a run needs in real life, in sections that can be skipped: 1. Keeping a run, 2. Evaluating,
-# 3. Going faster, 4. Refusing bad input, 5. The command line, 6. Names kept for older programs.
 
-# /// script
-# requires-python = ">=3.11"
-# dependencies = ["filelock>=3.12", "gymnasium>=1.4", "numpy>=2.0", "psutil>=5.9", "tensorboard>=2.20", "torch>=2.11",
-#     "tqdm>=4.66", "tyro>=1.0"]
-# ///
-
-_ABOVE = dict(globals()) if "__file__" in globals() and "_Args" not in globals() else {}  # not in a cell or a reload
-
-import ast
-import atexit
-import csv
-import json
-import multiprocessing
-import os
-import random
-import re
-import shlex
-import signal
-import subprocess
-import sys
-import threading
-import time
-import traceback
-from collections.abc import Callable, Iterable
-from contextlib import ExitStack, closing, contextmanager, suppress
-from copy import copy, deepcopy
-from dataclasses import fields, make_dataclass, replace
-from datetime import datetime
-from functools import partial
-from importlib.util import find_spec
-from io import BytesIO
-from itertools import groupby, islice, takewhile
-from pathlib import Path
-from statistics import fmean
-from tempfile import TemporaryDirectory
-from types import FunctionType
-from typing import Literal
-
-import filelock
-import psutil
-import tyro
-from tensorboard.backend.event_processing.event_file_loader import RawEventFileLoader
-from tensorboard.compat.proto.event_pb2 import Event
-from torch.optim.adam import adam
-from torch.utils.tensorboard import SummaryWriter
-from tqdm import tqdm
-
-__all__ = ["Args", "make_env", "Agent", "compute_gae", "ppo_loss", "make_optimizer", "gradient_step", "Batch"]
-__all__ += ["Iteration", "learn", "train", "Summary", "evaluate", "load_agent", "RunError"]
-
-# ---- 1. Keeping a run ----
-
-SCRIPT = "ppo_continuous_beta"
-FORMAT_VERSION = 2
-EPISODES_HEADER = "global_step,episodic_return,episodic_length\n"
-PROGRESS = ("run_id", "global_step", "num_episodes", "recent_returns", "best", "losses")
-_STOP_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
-_HIDE_BAR = False if "ipykernel" in sys.modules else None  # tqdm takes None as: unless on a terminal
+# ---- Training
 
 
-@dataclass
-class RunArgs:
-    """Where it runs, and what is kept."""
-
-    cuda: bool = True  # use a GPU when there is one
-    device: str | None = None  # a torch device (mps, cuda:1), in place of --cuda's choice
-    num_threads: int | None = 1  # torch's CPU threads (small networks are fastest on one); None lets torch choose
-    env_backend: Literal["serial", "workers"] = field(default="serial", kw_only=True)  # workers suit slow simulators
-    torch_deterministic: bool = True  # use only cuDNN's repeatable kernels
-    compile: bool = False  # compile the update: slower to start, faster to run
-    plain: bool = field(default=False, kw_only=True)  # no speed tricks, so that print and breakpoints work anywhere
-    run_dir: Path | None = None  # None is runs/{env_id}__{exp_name}__{seed}__{time}
-    checkpoint_every: int = 100_000  # agent steps between checkpoints
-    stop_at: int | None = None  # save and stop at this step, keeping the whole schedule
-    resume: Path | None = None  # carry on the run in this folder, with its settings
-    init_from: Path | None = field(default=None, kw_only=True)  # start a new run from this checkpoint's agent
-    capture_video: bool = False  # film an episode at each checkpoint, or each one evaluated
-    track: bool = False  # log to Weights & Biases too
-    wandb_project_name: str = "ppo"  # the project that --track logs to
-    wandb_entity: str | None = None  # the team that --track logs to
-
-
-@dataclass
-class EvalArgs:
-    """Play a saved agent instead of training."""
-
-    evaluate: Path | None = None  # the checkpoint to play, or a run's folder for its latest
-    eval_episodes: int = 10  # whole episodes to play
-    eval_max_steps: int = 10_000  # cut an episode off after this many agent steps
-    deterministic: bool = False  # take the policy's mean, not a sample
-    render: bool = False  # watch in a window
-
-
-@dataclass(kw_only=True)
-class _Args(EvalArgs, RunArgs, Args):
-    typed_flags: tuple[str, ...] = ()  # these override a checkpoint even at their default
-
-    @property
-    def minibatch_size(self) -> int:
-        return self.batch_size // self.num_minibatches
-
-    @property
-    def num_iterations(self) -> int:
-        return self.total_timesteps // self.batch_size
-
-
-_Args.__name__ = _Args.__qualname__ = "Args"
-_AlgorithmArgs, Args = Args, _Args  # type: ignore[misc, assignment]  # from here on, Args takes every flag
-
-
-@dataclass
-class Summary:
-    """What train returns. After a resume, the episodes are those of the whole run."""
-
+class Summary(NamedTuple):
     global_step: int
     episodic_returns: list[float]
     episodic_lengths: list[int]
-    losses: dict[str, float]  # means over the last update
+    losses: dict[str, float]
     run_dir: Path
 
 
-def train(args: _Args) -> Summary:
-    """Check the arguments, then learn in a run folder that gets logs and checkpoints."""
+def train(args: Args) -> Summary:
+    """Learn in a run folder. Whatever ends the run, its last whole iteration is saved."""
     args = resolve_args(args)
-    device, rng = set_up_torch(args), seed_everything(args.seed)
-    check_memory(args, 0, device)  # before any environment is built
-    with _explain_env(args), ExitStack() as stack:
-        envs, agent, optimizer = parts = _set_up(args, device, _make_checked_env, partial(_vectorize, args))
-        stack.callback(envs.close)
-        check_memory(args, 20 * envs.single_observation_space.shape[0], device)
-        if args.init_from:
-            restore_agent(args, load_checkpoint(args.init_from), agent)
-        shortcuts = {} if args.plain else _speed_up(args, agent, device)
-        run = stack.enter_context(open_run(args, agent, optimizer, rng))
-        _say(_describe_observations(agent))
-        envs.unwrapped.set_attr("guarded_step", run.global_step)
-        iterations = learn(args, parts=parts, global_step=run.global_step, **shortcuts)
-        while run.has_work and (iteration := next(iterations, None)):
-            if iteration.agent is not agent or iteration.optimizer is not optimizer:
-                raise RunError("an agent or optimizer made in learn could not resume: edit _set_up or make_optimizer")
-            run.global_step, ends = iteration.global_step, envs.unwrapped.call("pop_infos")
-            run.last_infos = {step + i: info for i, infos in enumerate(ends) for step, info in infos}
-            values, returns = iteration.batch.values.numpy(force=True), iteration.batch.returns.numpy(force=True)
-            log_iteration(run, iteration.episodes, iteration.losses, values, returns)
-            save_if_due(run)
-    return summarize(run)
-
-
-@dataclass
-class Run:
-    """What logging and saving need to know about a run in progress."""
-
-    args: _Args
-    agent: Agent
-    optimizer: Any
-    rng: np.random.Generator
-    folder: Path
-    run_id: str = field(default_factory=lambda: os.urandom(16).hex())
-    global_step: int = 0
-    num_episodes: int = 0
-    recent_returns: list[float] = field(default_factory=list)  # of the last 100 episodes
-    best: tuple[int, float] = (0, 0.0)  # the size and the mean of the best such window
-    losses: dict[str, float] = field(default_factory=dict)
-    unsaved_best: dict[str, Any] | None = None
-    stop_signal: int = 0
-    saved_step: int = 0
-    start_step: int = 0
-    start_time: float = 0.0
-    unsaved: dict[str, Any] | None = None  # the last completed iteration, until it is on disk
-    settings: dict[str, Any] = field(default_factory=dict)  # as they were at the start: learn may change args
-    last_infos: dict[int, dict] = field(default_factory=dict)  # by the step at which an episode ended
-    tracker: Any = None
-    ending: bool = False
-    writer: SummaryWriter = field(init=False)
-    bar: tqdm = field(init=False)
-
-    @property
-    def last_step(self) -> int:
-        return self.args.total_timesteps - (self.args.total_timesteps - self.global_step) % self.args.batch_size
-
-    @property
-    def has_work(self) -> bool:
-        return self.global_step < min(self.last_step, self.args.stop_at or self.last_step) and not self.stop_signal
-
-
-@contextmanager
-def open_run(args: _Args, agent: Agent, optimizer: Any, rng: np.random.Generator) -> Iterator[Run]:
-    """Start or restore a run. Whatever ends it, its last completed iteration is saved."""
-    name = re.sub(r"[^\w.-]", "_", f"{args.env_id}__{args.exp_name}__{args.seed}__{datetime.now():%Y%m%d-%H%M%S-%f}")
-    folder = args.resume or args.run_dir or Path("runs", name)
-    run = Run(args, agent, optimizer, rng, folder, settings=get_settings(args))
-    check_rendering(args, agent)
-    with _claim_folder(run), _open_logs(run), defer_signals(run):
+    name = f"{args.env_id}__{args.exp_name}__{args.seed}__{datetime.now():%Y%m%d-%H%M%S-%f}"
+    folder = args.resume or args.run_dir or Path("runs", re.sub(r"[^\w.-]", "_", name)).resolve()
+    source = args.resume or args.init_from
+    saved = load_checkpoint(source) if source else {}
+    with closing(learn(args, saved)) as iterations, ExitStack() as stack:
+        step, agent, *_ = start = next(iterations)
+        latest = make_checkpoint(start, args, saved if args.resume else {})
+        log = Log(args, folder, latest, stack)
+        best = load_checkpoint(folder / "best.pt") if (folder / "best.pt").exists() else latest
+        saved_time = save(folder, latest, best)
+        last_step = args.total_timesteps - (args.total_timesteps - step) % args.batch_size
+        stop_at = min(args.stop_at or last_step, last_step)
+        say(f"{args.env_id} on {agent.device}: step {step} of {last_step}, in {folder}")
+        say(f"{latest['spaces']['observations']} is {'read by a convolution' if agent.pixels else 'flattened'}")
+        say_what_differs(saved, agent)
+        bar = stack.enter_context(tqdm(initial=step, total=last_step, unit="step", disable=None))
         try:
-            _announce(run)
-            yield run
-            if run.saved_step < run.global_step:
-                save_run(run)
+            while step < stop_at:
+                step, *_ = iteration = next(iterations)
+                log.record(iteration)
+                latest = make_checkpoint(iteration, args, latest)
+                best = max(latest, best, key=rank)
+                bar.set_postfix_str(f"return {rank(latest)[1]:g}", refresh=False)
+                bar.update(args.batch_size)
+                due = step % args.checkpoint_every < args.batch_size or step >= stop_at
+                if due or time.monotonic() > saved_time + 60:
+                    saved_time = save(folder, latest, best)
+                if due and args.capture_video:
+                    film(replace(args, resume=None, evaluate=folder, eval_episodes=1))
         finally:
-            run.ending = True
-            _write_unsaved(run)
-            _say_how_it_ended(run)
-        if run.stop_signal:
-            raise KeyboardInterrupt if run.stop_signal == signal.SIGINT else SystemExit(128 + run.stop_signal)
+            save(folder, latest, best)
+            say(f"Saved at step {latest['global_step']}, with a mean return of {rank(latest)[1]:g}")
+            if latest["global_step"] < last_step:
+                say(f"To carry on: {shlex.join(['python', globals().get('__file__', ''), f'--resume={folder}'])}")
+    return Summary(step, [row[1] for row in log.episodes], [row[2] for row in log.episodes], latest["losses"], folder)
 
 
-@contextmanager
-def _claim_folder(run: Run) -> Iterator[None]:
-    with _writing(run), explain(filelock.Timeout, f"another process is training in {run.folder}"):
-        run.folder.mkdir(parents=True, exist_ok=True)
-        lock = filelock.FileLock(run.folder / ".lock").acquire(timeout=0)
-    with lock:
-        if run.args.resume:
-            restore_run(run)
-        elif any(any(run.folder.glob(kept)) for kept in ("checkpoint.pt", "best.pt", "episodes.csv", "events.*")):
-            raise RunError(f"{run.folder} already holds a run: --resume it, or choose another --run-dir")
-        yield
-
-
-@contextmanager
-def _open_logs(run: Run) -> Iterator[None]:
-    with ExitStack() as stack:
-        if run.args.track:
-            start_tracking(run)
-            stack.push(lambda failure, *_: run.tracker.finish(exit_code=1 if failure else 0))
-        with _writing(run):
-            if not run.args.resume:
-                write_checkpoint(run.folder / "checkpoint.pt", make_checkpoint(run))
-            rewind_logs(run)
-            run.writer = SummaryWriter(str(run.folder), purge_step=run.global_step + 1, max_queue=1000)
-            stack.callback(_writing(run)(run.writer.close))
-            settings = "".join(f"    {name}: {value!r}\n" for name, value in run.settings.items())
-            run.writer.add_text("hyperparameters", settings, run.global_step + 1)
-        yield
-
-
-def _writing(run: Run) -> Any:
-    return explain(OSError, f"cannot write to {run.folder}, where the last checkpoint is untouched")
-
-
-def _say(text: str) -> None:
+def say(text: str) -> None:
+    encoding = sys.stdout.encoding or "utf-8"
     with suppress(OSError):  # the terminal may have closed
-        tqdm.write(text)
-        sys.stdout.flush()
-
-
-def _announce(run: Run) -> None:
-    run.bar = tqdm(initial=run.global_step, total=run.last_step, unit="step", disable=_HIDE_BAR)
-    run.start_step, run.saved_step, run.start_time = run.global_step, run.global_step, time.perf_counter()
-    device = next(run.agent.parameters()).device
-    _say(f"{run.args.env_id} on {device}: step {run.global_step} of {run.last_step}, in {run.folder}")
-    for name, kept in run.settings.items():
-        if not isinstance(value := getattr(run.args, name), Path) and repr(kept) != repr(value):
-            _say(f"A checkpoint holds {name} only as {kept!r:.200}: pass it again to resume, evaluate or load")
-
-
-def _say_how_it_ended(run: Run) -> None:
-    run.bar.close()
-    if run.recent_returns:
-        _say(f"Mean return of the last {len(run.recent_returns)} episodes: {fmean(run.recent_returns):.2f}")
-    if run.saved_step >= run.last_step:
-        return _say(f"The run is finished at step {run.saved_step}. A larger --total-timesteps extends it.")
-    command = f"train(Args(resume={str(run.folder)!r}))"
-    if "__file__" in globals():  # a notebook's cell has none
-        flags = [f"--resume={run.folder}", *([f"--device={run.args.device}"] if run.args.device else [])]
-        command = (subprocess.list2cmdline if os.name == "nt" else shlex.join)([sys.executable, __file__, *flags])
-    _say(f"Saved at step {run.saved_step}. To carry on:\n{command}")
+        print(text.encode(encoding, "backslashreplace").decode(encoding), flush=True)
 
 
 @contextmanager
-def defer_signals(run: Run) -> Iterator[None]:
-    """The first signal lets the iteration finish, and a second abandons it. None interrupts the last save."""
-
-    def stop(number: int, _frame: Any) -> None:
-        if run.stop_signal and not run.ending:
-            raise KeyboardInterrupt if number == signal.SIGINT else SystemExit(128 + number)
-        run.stop_signal = number
-        with suppress(OSError):
-            os.write(2, b"\nSaving at the end of this iteration. Ctrl-C again saves the one before, and quits.\n")
-
-    with ExitStack() as stack:
-        for number in _STOP_SIGNALS if threading.current_thread() is threading.main_thread() else ():
-            if number.name != "SIGHUP" or signal.getsignal(number) != signal.SIG_IGN:  # nohup keeps its effect
-                stack.callback(signal.signal, number, signal.signal(number, stop))
+def writing(folder: Path) -> Iterator[None]:
+    with explain(OSError, f"cannot write to {folder}"):
+        folder.mkdir(parents=True, exist_ok=True)  # it may have been renamed
         yield
 
 
-def start_tracking(run: Run) -> Any:
-    with explain(ImportError, "--track needs `pip install wandb`"):
+class Log:
+    """episodes.csv, TensorBoard and Weights & Biases."""
+
+    def __init__(self, args: Args, folder: Path, start: dict, stack: ExitStack) -> None:
+        self.table, self.step, self.time = folder / "episodes.csv", start["global_step"], time.monotonic()
+        with writing(folder), explain(filelock.Timeout, f"another process is training in {folder}"):
+            stack.enter_context(filelock.FileLock(folder / ".lock", timeout=0))
+        if not args.resume and (any(folder.glob("*.pt")) or self.table.exists()):
+            raise RunError(f"{folder} already holds a run: --resume it, or choose another --run-dir")
+        self.tracker = start_tracking(args, folder, start, stack) if args.track else None
+        with explain(ValueError, f"{self.table} is not as the run wrote it"):
+            lines = self.table.read_text().split()[1:] if self.table.exists() else []
+            rows = [line.split(",") for line in lines[: start["num_episodes"]]]  # a killed run logged more
+            self.episodes = [(int(step), float(score), int(length)) for step, score, length in rows]
+        write_whole(self.table, format_rows(self.episodes, header=True))
+        self.writer = stack.enter_context(SummaryWriter(str(folder), purge_step=self.step + 1))
+
+    def record(self, iteration: Iteration) -> None:
+        step, scores = iteration.global_step, [row[1] for row in iteration.episodes]
+        weights = nn.utils.get_total_norm(iteration.agent.parameters()).item()
+        for name, value in {"reward": scores, **iteration.losses, "size of the weights": weights}.items():
+            check_finite(value, name, step)
+        self.episodes += iteration.episodes
+        with writing(self.table.parent), self.table.open("ab") as file:
+            file.write(format_rows(iteration.episodes, header=not file.tell()))
+            for (end, score, length), info in zip(iteration.episodes, iteration.infos, strict=True):
+                self.add(end, "info", info, {"charts/episodic_return": score, "charts/episodic_length": length})
+            speed = (step - self.step) / (time.monotonic() - self.time)
+            self.add(step, "losses", iteration.losses, iteration.logs | {"charts/SPS": speed})
+            self.writer.flush()
+
+    def add(self, step: int, group: str, grouped: dict, others: dict) -> None:
+        numbers = {f"{group}/{name}": value for name, value in grouped.items()} | others
+        for tag, value in numbers.items():
+            self.writer.add_scalar(tag, float(value), step)
+        if self.tracker:
+            self.tracker.log(numbers | {"global_step": step})
+
+
+def format_rows(episodes: list, header: bool) -> bytes:
+    rows = "".join(f"{step},{score},{length}\n" for step, score, length in episodes)
+    return ("global_step,episodic_return,episodic_length\n" + rows if header else rows).encode()
+
+
+def start_tracking(args: Args, folder: Path, start: dict, stack: ExitStack) -> Any:
+    with explain(Exception, "--track needs `pip install wandb` and a login"):
         import wandb
-    place: Any = {"project": run.args.wandb_project_name, "entity": run.args.wandb_entity, "dir": run.folder}
-    with explain(wandb.Error, "--track cannot start"):
-        run.tracker = wandb.init(**place, id=run.run_id, name=run.folder.name, config=run.settings, resume="allow")
-    run.tracker.define_metric("*", step_metric="global_step")
-    return run.tracker
+
+        run: Any = {"id": start["run_id"], "name": folder.name, "config": start["settings"], "resume": "allow"}
+        tracker = wandb.init(args.wandb_entity, args.wandb_project_name, folder, **run)
+    stack.push(lambda failure, *_: tracker.finish(exit_code=1 if failure else 0))
+    tracker.define_metric("*", step_metric="global_step")
+    return tracker
 
 
-def log_iteration(run: Run, episodes: list, losses: dict[str, float], values: np.ndarray, returns: np.ndarray) -> None:
-    size = nn.utils.get_total_norm(parameter.detach() for parameter in run.agent.parameters()).item()
-    for name, value in {"reward": [score for _, score, _ in episodes], **losses, "size of the weights": size}.items():
-        check_finite(value, name, run.global_step)
-    explained = 1 - np.var(returns - values) / np.var(returns) if np.var(returns) else np.nan
-    run.losses = losses | {"explained_variance": float(explained)}
-    scalars = {f"losses/{name}": loss for name, loss in run.losses.items()}
-    scalars["charts/learning_rate"] = float(_as_optimizer(run.optimizer).param_groups[0]["lr"])
-    scalars["charts/SPS"] = (run.global_step - run.start_step) / (time.perf_counter() - run.start_time)
-    with _writing(run), open(run.folder / "episodes.csv", "a") as table:
-        for step, score, length in episodes:
-            table.write(f"{step},{float(score)},{length}\n")
-            reported = {f"info/{name}": value for name, value in run.last_infos.get(step, {}).items()}
-            log_scalars(run, {"charts/episodic_return": score, "charts/episodic_length": length} | reported, step)
-        log_scalars(run, scalars, run.global_step)
-        run.writer.flush()
-
-    run.num_episodes += len(episodes)
-    run.recent_returns = (run.recent_returns + [float(score) for _, score, _ in episodes])[-100:]
-    window = (len(run.recent_returns), fmean(run.recent_returns or [0]))
-    improved, run.best = window > run.best, max(window, run.best)  # a fuller window wins, so early luck cannot
-    run.unsaved = make_checkpoint(run)
-    run.unsaved_best = run.unsaved if improved else run.unsaved_best
-    run.bar.set_postfix_str(f"return {window[1]:.1f}" if window[0] else "", refresh=False)
-    run.bar.update(run.args.batch_size)
+# ---- Checkpoints
 
 
-def log_scalars(run: Run, scalars: dict[str, float], step: int) -> None:
-    values = [{"tag": tag, "simple_value": float(value)} for tag, value in scalars.items()]  # one record is faster
-    run.writer.file_writer.add_event(Event(summary={"value": values}), step)  # type: ignore[attr-defined]
-    if run.tracker:
-        run.tracker.log(scalars | {"global_step": step})
-
-
-def save_if_due(run: Run) -> None:
-    if run.global_step // run.args.checkpoint_every > run.saved_step // run.args.checkpoint_every:
-        save_run(run)
-
-
-def save_run(run: Run) -> None:
-    run.unsaved = make_checkpoint(run)
-    _write_unsaved(run)
-    if run.args.capture_video and not run.stop_signal:
-        video = run.folder / "videos" / f"train-{run.global_step:09d}.mp4"
-        try:
-            with private_randomness():
-                play_episode(run.args, deepcopy(run.agent).eval(), run.global_step, video)
-        except Exception as error:  # no video is worth a run
-            _say(f"No video at step {run.global_step}: {error!r}")
-
-
-def _write_unsaved(run: Run) -> None:
-    if run.unsaved:
-        with _writing(run):
-            if run.unsaved_best:
-                write_checkpoint(run.folder / "best.pt", run.unsaved_best)
-            write_checkpoint(run.folder / "checkpoint.pt", run.unsaved)
-        run.saved_step, run.unsaved, run.unsaved_best = run.unsaved["global_step"], None, None
-
-
-def summarize(run: Run) -> Summary:
-    episodes = read_episodes(run)
-    returns, lengths = [score for _, score, _ in episodes], [length for _, _, length in episodes]
-    return Summary(run.global_step, returns, lengths, run.losses, run.folder)
-
-
-def make_checkpoint(run: Run) -> dict[str, Any]:
-    """A copy of the run in CPU tensors and plain Python, which is all that weights_only loading takes."""
-
-    def to_cpu(state: dict) -> dict:
-        return {key: value.to("cpu", copy=True) if torch.is_tensor(value) else value for key, value in state.items()}
-
-    optimizer = _as_optimizer(run.optimizer)
-    setup = {"precision": "float32", "backend": run.args.env_backend}
-    return {
-        "format_version": FORMAT_VERSION,
+def make_checkpoint(iteration: Iteration, args: Args, previous: dict) -> dict:
+    agent, scores = iteration.agent, [row[1] for row in iteration.episodes]
+    kept = {name: part.state_dict() for name, part in iteration.kept.items()}
+    optimizer = kept.pop("optimizer")
+    one_call = get_names(EvalArgs) | {"device", "run_dir", "stop_at", "resume", "init_from"}
+    settings = {name: getattr(args, name) for name in get_names(Args) - one_call}
+    if iteration.batch:  # learn may have changed args, and a resume starts from the first values
+        settings = previous["settings"]
+        if args.learning_rate not in (settings["learning_rate"], optimizer["param_groups"][0]["lr"]):
+            raise RunError('args.learning_rate is read only once: set group["lr"] in learn')
+    checkpoint = {
+        "format_version": 2,
         "script": SCRIPT,
-        "settings": run.settings or get_settings(run.args),
-        "setup": setup | {"device": next(run.agent.parameters()).device.type},
-        "spaces": _describe_spaces(run.agent),
-        "agent": to_cpu(run.agent.state_dict()),
-        "optimizer": {index: to_cpu(state) for index, state in optimizer.state_dict()["state"].items()},
-        "optimizer_name": type(optimizer).__name__,
-        "statistics": {
-            name: {key: torch.tensor(value, dtype=torch.float64) for key, value in vars(stats).items()}
-            for name, stats in run.agent.statistics.items()
-        },
+        "settings": settings,
+        "setup": {"precision": "float32", "backend": args.env_backend, "device": agent.device.type},
+        "spaces": describe_spaces(agent),
+        "code": list_code(agent),
+        "agent": {key: value for key, value in kept.pop("agent").items() if "statistics.return" not in key},
+        "statistics": {name: moments.state_dict() for name, moments in agent.statistics.items()},
+        "optimizer": optimizer["state"],
+        "optimizer_name": type(iteration.kept["optimizer"]).__name__,
+        "rates": [] if args.anneal_lr else [(group["initial_lr"], group["lr"]) for group in optimizer["param_groups"]],
+        "kept": kept,
         "torch_rng": torch.get_rng_state(),
-        "numpy_rng": run.rng.bit_generator.state,
-        **{name: getattr(run, name) for name in PROGRESS},
+        "numpy_rng": np.random.PCG64(args.seed).state,
+        "run_id": previous.get("run_id", os.urandom(16).hex()),
+        "global_step": iteration.global_step,
+        "num_episodes": previous.get("num_episodes", 0) + len(scores),
+        "recent_returns": (previous.get("recent_returns", []) + scores)[-100:],
+        "losses": iteration.losses or previous.get("losses", {}),
     }
+    return to_plain(checkpoint | {"best": max(rank(checkpoint), previous.get("best", ()))})
 
 
-def get_settings(args: _Args) -> dict[str, Any]:
-    """What a checkpoint keeps of the arguments: all but those that speak of one call."""
-    dropped = get_names(EvalArgs) | {"device", "run_dir", "stop_at", "resume", "init_from", "typed_flags"}
-    return {option.name: _to_data(getattr(args, option.name)) for option in fields(args) if option.name not in dropped}
+def list_code(agent: Agent) -> list[str]:
+    """The names in the network, the policy and make_env, which tell an edited copy's runs apart."""
+    layers = {type(layer).__name__ for layer in agent.modules()}
+    return list(layers.union(make_env.__code__.co_names, Agent.policy_and_value.__code__.co_names))
 
 
-def _to_data(value: Any, tuples: type = tuple) -> Any:
-    if isinstance(value, np.ndarray | np.generic | Tensor | Path):
-        return str(value) if isinstance(value, Path) else _to_data(value.tolist(), tuples)
+def say_what_differs(saved: dict, agent: Agent) -> None:
+    code = set(list_code(agent))
+    if names := (code ^ set(saved.get("code", code))) | (set(saved.get("settings", ())) - get_names(Args)):
+        say(f"Warning: the script that trained this agent differs in {sorted(names)}")
+
+
+def to_plain(value: Any) -> Any:
+    """A copy in CPU tensors and plain Python, which is all that weights_only loading takes."""
+    if isinstance(value, Tensor):
+        return value.to("cpu", copy=True)
+    if isinstance(value, np.ndarray | np.generic):
+        return to_plain(value.tolist())
     if isinstance(value, dict):
-        return {_to_data(key): _to_data(item, tuples) for key, item in value.items()}
+        return {to_plain(key): to_plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return (list if isinstance(value, list) else tuples)(_to_data(item, tuples) for item in value)
-    plain = type(value) in (bool, int, float, str, type(None))
-    return value if plain else f"<unsaved {type(value).__name__} {getattr(value, 'name', '')}>"
+        return (list if isinstance(value, list) else tuple)(map(to_plain, value))
+    return value if type(value) in (bool, int, float, str, type(None)) else f"<unsaved {type(value).__name__}>"
 
 
-def write_checkpoint(path: Path, checkpoint: dict[str, Any]) -> None:
-    data = BytesIO()
-    torch.save(checkpoint, data)
-    write_whole(path, data.getvalue())
+def rank(checkpoint: dict) -> tuple[int, float]:
+    returns = checkpoint["recent_returns"]
+    return len(returns), fmean(returns or [0])  # a fuller window wins, so that early luck cannot
+
+
+def save(folder: Path, latest: dict, best: dict) -> float:
+    """best.pt is the latest state too, unless an earlier one led it by four standard errors. Returns the time."""
+    then, now = best["recent_returns"], latest["recent_returns"]
+    leads = len(now) == 100 and fmean(then) - fmean(now) > 4 * np.sqrt((np.var(then) + np.var(now)) / 100)
+    for name, checkpoint in [("best.pt", best if leads else latest), ("checkpoint.pt", latest)]:
+        torch.save(checkpoint, data := BytesIO())
+        write_whole(folder / name, data.getvalue())
+    return time.monotonic()
 
 
 def write_whole(path: Path, data: bytes) -> None:
     """Replace a file in one move, so that a kill or a full disk leaves the old one."""
-    temporary = path.with_name(f".{path.name}.tmp")
-    try:
-        with temporary.open("wb") as file:
+    with writing(path.parent):
+        with path.with_name(f".{path.name}.tmp").open("wb") as file:
             file.write(data)
             file.flush()
             os.fsync(file.fileno())
-        temporary.replace(path)
-    finally:
-        temporary.unlink(missing_ok=True)
+        os.replace(file.name, path)
 
 
-def load_checkpoint(path: Path) -> dict[str, Any]:
-    with explain(OSError, "cannot read the checkpoint"):
-        data = path.read_bytes()
+def load_checkpoint(path: Path) -> dict:
     try:
-        checkpoint = torch.load(BytesIO(data), map_location="cpu", weights_only=True)
-        version, script = checkpoint.get("format_version"), checkpoint.get("script")
-    except Exception as error:  # torch has no one error for a damaged file
-        raise RunError(f"{path} is cut short, damaged or not a checkpoint") from error
-    if script != SCRIPT or not isinstance(version, int):
-        raise RunError(f"{path} is not a checkpoint of {SCRIPT}.py" + (f": use {script}.py" if script else ""))
-    if version > FORMAT_VERSION:
-        raise RunError(f"{path} has the newer format {version}, and this script reads up to {FORMAT_VERSION}")
-    return _upgrade(checkpoint) if version == 1 else checkpoint
+        saved = torch.load(path / "checkpoint.pt" if path.is_dir() else path, "cpu", weights_only=True)
+        version, script, settings = saved["format_version"], saved["script"], saved["settings"]
+    except Exception as error:
+        raise RunError(f"{path} is missing, damaged or not a checkpoint") from error
+    if script != SCRIPT or version > 2:
+        raise RunError(f"{path} has format {version} of {script}.py, and this reads up to 2 of {SCRIPT}.py")
+    settings.pop("plain", None)
+    if version == 1:  # Adam's state was flat: for each group the averages, the squares, then the steps
+        lists = [list(values) for _, values in groupby(saved["optimizer"], lambda value: value.ndim > 0)]
+        states = []
+        for sums, steps in zip(lists[::2], lists[1::2], strict=True):
+            states += [dict(exp_avg=sums[i], exp_avg_sq=sums[len(steps) + i], step=n) for i, n in enumerate(steps)]
+        saved.update(optimizer=dict(enumerate(states)), optimizer_name="Adam")
+        settings.update(conv="trunk.1.weight" in saved["agent"], greyscale=True)
+        settings["hidden_sizes"] = tuple(settings["hidden_sizes"])
+        for moments in saved["statistics"].values():  # each variance had a floor
+            moments["squares"] += 1e-8 * moments["count"]
+    for name, moments in saved["statistics"].items():
+        saved["agent"] |= {f"statistics.{name}.{key}": value for key, value in moments.items()}
+    return {"kept": {}, "rates": []} | saved
 
 
-def _upgrade(old: dict[str, Any]) -> dict[str, Any]:
-    """Format 1 lists Adam's state flat: for each group the averages, then the squares, then the steps."""
-    stretches = [list(values) for _, values in groupby(old["optimizer"], lambda value: value.ndim > 0)]
-    states = []
-    for moments, steps in zip(stretches[::2], stretches[1::2], strict=True):
-        states += [dict(exp_avg=moments[i], exp_avg_sq=moments[len(steps) + i], step=n) for i, n in enumerate(steps)]
-    for stats in old["statistics"].values():  # its agents learnt with a floor under each variance
-        stats["squares"] = stats["squares"] + 1e-8 * stats["count"]
-    old["settings"] |= {"conv": "trunk.1.weight" in old["agent"], "greyscale": True}  # and any channels as colours
-    return old | {"format_version": 2, "optimizer": dict(enumerate(states)), "optimizer_name": "Adam", "spaces": {}}
+# ---- Evaluating
 
 
-def restore_run(run: Run) -> None:
-    checkpoint, optimizer = load_checkpoint(run.folder / "checkpoint.pt"), _as_optimizer(run.optimizer)
-    if run.args.total_timesteps < checkpoint["global_step"]:
-        raise RunError(f"--total-timesteps is below step {checkpoint['global_step']}, which the run has reached")
-    if (name := type(optimizer).__name__) != checkpoint["optimizer_name"]:
-        raise RunError(f"{run.folder} trained with {checkpoint['optimizer_name']}, not {name}: use --init-from")
-    restore_agent(run.args, checkpoint, run.agent)
-    before = optimizer.state_dict()
-    optimizer.load_state_dict(before | {"state": checkpoint["optimizer"]})  # its settings stay make_optimizer's
-    for index in before["state"].keys() & checkpoint["optimizer"].keys():  # make_adam's tensors fill in place
-        for key, value in before["state"][index].items():
-            value.copy_(checkpoint["optimizer"][index][key])
-    vars(run).update({name: checkpoint[name] for name in PROGRESS})
-    seed_everything(make_env_seeds(run.args.seed, run.global_step, 1)[0])
-    torch.set_rng_state(checkpoint["torch_rng"])
-    run.rng.bit_generator.state = checkpoint["numpy_rng"]
+def load_agent(path: str | Path, device: str = "cpu", **settings: Any) -> tuple[Agent, Args]:
+    """A saved agent, ready for agent.predict(obs), and its settings, ready for make_env(args)."""
+    args = resolve_args(Args(evaluate=Path(path), device=device, **settings))
+    with make_env(args) as env:
+        return restore_agent(args, env)[0], replace(args, evaluate=None)
 
 
-def read_episodes(run: Run) -> list[tuple[int, float, int]]:
-    """The rows of episodes.csv up to the run's step. After a kill, more may follow, the last one torn."""
-    path = run.folder / "episodes.csv"
-    if not path.exists():
-        return []
-    with explain(ValueError, f"{path} is not as the run wrote it; restore it or move it away"):
-        lines = path.read_text(encoding="utf-8-sig").splitlines()
-        if lines[:1] != EPISODES_HEADER.split():
-            raise ValueError(f"its first line is not {EPISODES_HEADER}")
-        rows = islice(filter(any, csv.reader(lines[1:])), run.num_episodes)
-        episodes = [(int(step), float(score), int(length)) for step, score, length in rows]
-        if episodes != sorted(episodes, key=lambda episode: episode[0]):
-            raise ValueError("its steps are out of order")
-    return [episode for episode in episodes if episode[0] <= run.global_step]
+def restore_agent(args: Any, env: gym.Env) -> tuple[Agent, int]:
+    agent, saved = Agent(env.observation_space, env.action_space, args), load_checkpoint(args.evaluate)
+    restore({"agent": agent}, saved, args)
+    say_what_differs(saved, agent)
+    return agent.to(choose_device(args)).eval(), saved["global_step"]
 
 
-def rewind_logs(run: Run) -> None:
-    """Drop whatever a killed run logged after its last checkpoint, from the files that are named and begin as ours."""
-    episodes = read_episodes(run)
-    run.num_episodes = len(episodes)
-    rows = "".join(f"{step},{score},{length}\n" for step, score, length in episodes)
-    write_whole(run.folder / "episodes.csv", (EPISODES_HEADER + rows).encode())
-    for path in run.folder.glob("events.out.tfevents.*"):
-        named = re.fullmatch(r"events\.out\.tfevents\.\d+\..*\.\d+\.\d+", path.name)
-        records = list(RawEventFileLoader(str(path)).Load()) if named else []
-        if any(b"hyperparameters/text_summary" in record for record in records[:5]):
-            kept = takewhile(lambda record: Event.FromString(record).step <= run.global_step, records)
-            os.truncate(path, sum(len(record) + 16 for record in kept))  # 16 bytes frame each record
-
-
-def seed_everything(seed: int) -> np.random.Generator:
-    """Seed the global generators, which some environments use too."""
-    random.seed(seed)
-    np.random.seed(seed)
-    torch.manual_seed(seed)
-    return np.random.default_rng(seed)
-
-
-@contextmanager
-def private_randomness() -> Iterator[None]:
-    """Put the global generators back afterwards, so that playing cannot change what training learns."""
-    gpus = range(torch.cuda.device_count() if torch.cuda.is_initialized() else 0)
-    with torch.random.fork_rng(gpus), ExitStack() as stack:
-        stack.callback(random.setstate, random.getstate())
-        stack.callback(np.random.set_state, np.random.get_state())
-        yield
-
-
-def choose_device(args: _Args) -> torch.device:
-    name = args.device or ("cuda" if args.cuda and torch.cuda.is_available() else "cpu")
-    with explain((RuntimeError, AssertionError, ImportError), f"--device {name} cannot be used"):
-        torch.zeros(1, device=name).cpu()
-    return torch.device(name)
-
-
-def set_up_torch(args: _Args) -> torch.device:
-    if args.num_threads:
-        torch.set_num_threads(args.num_threads)
-    torch.backends.cudnn.deterministic = args.torch_deterministic
-    torch.backends.cudnn.benchmark = not args.torch_deterministic
-    return choose_device(args)
-
-
-# ---- 2. Evaluating ----
-
-
-def evaluate(args: _Args) -> list[float]:
+def evaluate(args: Any) -> list[float]:
     """Play the checkpoint args.evaluate, print its score, and return each episode's return."""
     args = resolve_args(args)
-    assert args.evaluate is not None
-    set_up_torch(args)
+    torch.set_num_threads(args.num_threads or torch.get_num_threads())
     seed_everything(args.seed)
-    checkpoint = load_checkpoint(args.evaluate)
-    agent, step = restore_agent(args, checkpoint).eval(), checkpoint["global_step"]
-    check_rendering(args, agent)
-    mode = "deterministic" if args.deterministic else "sampled"
-    folder, results = (args.run_dir or args.evaluate.parent) / "videos", []
-    infos: list[dict] = []
-    seeds = make_env_seeds(args.seed, step + 1, args.eval_episodes)
-    for number, seed in enumerate(tqdm(seeds, unit="episode", disable=_HIDE_BAR), 1):
-        video = folder / f"eval-{step:09d}-{mode}-seed{args.seed}-{number}.mp4"
-        results.append(play_episode(args, agent, seed, video if args.capture_video else None, last_infos=infos))
-    returns, capped = zip(*results, strict=True)
-    print(f"{args.env_id}: mean return {np.mean(returns):.2f}, standard deviation {np.std(returns):.2f}", end="")
-    print(f", over {len(returns)} episodes with {mode} actions")
-    for name in {"is_success", "success"}.intersection(name for info in infos for name in info):
-        print(f"Success rate: {fmean(bool(info.get(name)) for info in infos):.0%}, by {name} in each last info")
-    if any(capped):
-        print(f"{sum(capped)} of them were cut off at a cap (--eval-max-steps is {args.eval_max_steps})")
-    if args.capture_video:
-        print(f"Videos are in {folder}")
+    folder = args.run_dir or (args.evaluate if args.evaluate.is_dir() else args.evaluate.parent)
+    mode, results = "deterministic" if args.deterministic else "sampled", []
+    with make_env(args, "rgb_array" if args.capture_video else "human" if args.render else None) as env:
+        agent, step = restore_agent(args, env)
+        for number, seed in enumerate(make_env_seeds(args.seed, step + 1, args.eval_episodes), 1):
+            path = folder / f"videos/eval-{step:09d}-{mode}-seed{args.seed}-{number}.mp4"
+            with open_video(path, env) if args.capture_video else nullcontext() as video:
+                results.append(play(env, agent, args, seed, video))
+    returns, lengths, infos = zip(*results, strict=True)
+    score = f"mean return {np.mean(returns):g}, standard deviation {np.std(returns):g}"
+    say(f"{args.env_id} at step {step}: {score}, over {len(returns)} episodes with {mode} actions")
+    for name in {"is_success", "success"} & set().union(*infos):
+        say(f"Success rate: {fmean(bool(info.get(name)) for info in infos):.0%}")
+    if capped := lengths.count(args.eval_max_steps):
+        say(f"{capped} of them were cut off at --eval-max-steps")
     return list(returns)
 
 
-def load_agent(path: str | Path, device: str = "cpu", **settings: Any) -> tuple[Agent, _Args]:
-    """A saved agent, ready for agent.predict(obs), and its settings, ready for make_env(args)."""
-    args = resolve_args(_Args(evaluate=Path(path), device=device, typed_flags=tuple(settings), **settings))
-    assert args.evaluate is not None
-    return restore_agent(args, load_checkpoint(args.evaluate)).eval(), replace(args, evaluate=None)
-
-
-def restore_agent(args: _Args, checkpoint: dict[str, Any], agent: Agent | None = None) -> Agent:
-    if agent is None:
-        with private_randomness(), _explain_env(args):
-            envs, agent, _ = _set_up(replace(args, num_envs=1), choose_device(args), _make_checked_env)
-            envs.close()
-    source = f"{args.evaluate or args.resume or args.init_from} was trained on {checkpoint['settings']['env_id']}"
-    for kind, saved in checkpoint.get("spaces", {}).items():
-        if saved != (found := _describe_spaces(agent)[kind]):
-            raise RunError(f"{source} with {kind} {saved}, and {args.env_id} has {found}")
-    with explain(RuntimeError, f"{source}, and does not fit this network and {args.env_id}"):
-        agent.load_state_dict(checkpoint["agent"])
-    if checkpoint["settings"]["env_id"] != args.env_id:
-        _say(f"{source}, and now plays {args.env_id}")
-    for name, stats in agent.statistics.items():
-        vars(stats).update({key: value.numpy()[()] for key, value in checkpoint["statistics"][name].items()})
-    return agent
-
-
-def _predict(agent: Agent, obs: Any, rng: np.random.Generator | None = None) -> Any:
-    """The action for an observation from make_env, or for each of a batch: the mean, or given rng a sample."""
-    space, rows = agent.observation_space, _split_batch(agent.observation_space, obs)
-    flat = np.array([gym.spaces.flatten(space, row) for row in ([obs] if rows is None else rows)])
-    actions = agent.to_env(_choose_actions(agent, agent.preprocess(flat), rng))
-    return actions[0] if rows is None else actions
-
-
-def _split_batch(space: Any, obs: Any) -> Iterable | None:
-    """The observations in a list of them, or in a batch as a vector environment gives it. None for a single one."""
-    part, leaf = space, obs
-    while isinstance(part, gym.spaces.Dict | gym.spaces.Tuple):
-        if isinstance(obs, list) and isinstance(obs[0], dict | tuple):
-            return obs
-        key: Any = next(iter(part.keys())) if isinstance(part, gym.spaces.Dict) else 0
-        part, leaf = part[key], leaf[key]
-    batched = np.ndim(leaf) and np.shape(leaf)[1:] == part.shape
-    return gym.vector.utils.iterate(gym.vector.utils.batch_space(space), obs) if batched else None
-
-
-def _choose_actions(agent: Agent, obs: Any, rng: np.random.Generator | None) -> np.ndarray:
-    obs = torch.as_tensor(obs, device=next(agent.parameters()).device)
-    if rng is None:
-        return agent.policy_and_value(obs)[0].mean.numpy(force=True)  # the mode would be 0 / 0 at (1, 1)
-    with torch.random.fork_rng([obs.device] if obs.is_cuda else []):
-        (torch.default_generator if obs.is_cpu else torch).manual_seed(int(rng.integers(2**32)))
-        return _act(agent, obs).numpy(force=True)
-
-
-def play_episode(args: _Args, agent: Any, seed: int, video: Path | None = None, *, last_infos: Any = None) -> tuple:
-    """The raw return of one whole episode in a new environment, and whether a cap ended it."""
-    rng = None if args.deterministic else np.random.default_rng([seed, 1])  # not the environment's stream
-    with _explain_env(args), ExitStack() as stack:
-        env = stack.enter_context(make_env(args, "rgb_array" if video else "human" if args.render else None))
-        repeat = args.action_repeat if env.has_wrapper_attr("num_repeats") else 1
-        film = video and stack.enter_context(_film(video, env.metadata.get("render_fps", 30) / repeat))
-        obs, _ = env.reset(seed=seed)
-        for step in range(1, args.eval_max_steps + 1):
-            check_finite(gym.spaces.flatten(env.observation_space, obs), "observation", step)
-            if film:
-                film(np.asarray(env.render()))
-            action = np.reshape(agent.predict(obs, rng), agent.action_space.shape)[()]
-            obs, _, terminated, truncated, info = env.step(action)
-            if terminated or truncated:
-                break
-        score, capped = _count_totals(env, info)["r"], not (terminated or truncated)
-    if last_infos is not None:
-        last_infos.append(_get_numbers(info))
-    return check_finite(score, "reward", step), capped
+def play(env: gym.Env, agent: Agent, args: Args, seed: int, video: Any) -> tuple[float, int, dict]:
+    env = Tidy(gym.wrappers.TimeLimit(env, args.eval_max_steps))
+    rng = None if args.deterministic else np.random.default_rng([seed, 1])
+    obs, info = env.reset(seed=seed)
+    while not info:
+        if video:
+            video.append_data(env.render())
+        obs, *_, info = env.step(agent.predict(obs, rng))
+    return info["episode"]
 
 
 @contextmanager
-def _film(path: Path, fps: float) -> Iterator[Callable[[np.ndarray], None]]:
-    """Stream frames to a video, then read it back: ffmpeg says nothing of a disk that filled at the end."""
+def open_video(path: Path, env: gym.Env) -> Iterator[Any]:
     import imageio.v2 as imageio
-    from imageio_ffmpeg import count_frames_and_secs
 
-    failing = partial(explain, (OSError, RuntimeError), f"the video {path} failed, perhaps on a full disk")
-    failing()(path.parent.mkdir)(parents=True, exist_ok=True)
-    with closing(imageio.get_writer(path.absolute(), fps=fps, macro_block_size=2)) as writer:
-        yield failing()(writer.append_data)
-    failing()(count_frames_and_secs)(path.absolute())
+    with writing(path.parent), explain((OSError, RuntimeError), f"the video {path} failed"):
+        with imageio.get_writer(path, fps=env.metadata.get("render_fps", 30), macro_block_size=2) as video:
+            yield video
+        imageio.get_reader(path).close()  # ffmpeg says nothing of a disk that filled at the end
 
 
-# ---- 3. Going faster: each trick runs the code above the line, or what tracing that code gave ----
+def film(args: Args) -> None:
+    with torch.random.fork_rng(), ExitStack() as stack:  # so that it changes nothing that is learnt
+        stack.callback(random.setstate, random.getstate())
+        stack.callback(np.random.set_state, np.random.get_state())
+        try:
+            evaluate(args)
+        except Exception as error:  # no video is worth a run
+            say(f"No video: {error!r}")
 
 
-def _speed_up(args: _Args, agent: Agent, device: torch.device) -> dict[str, Callable]:
-    """Faster functions for learn to act and update with."""
-    torch.compiler.reset()  # or a sweep in one process would run into the limit on recompilations
-    update = _compile_step(gradient_step, device) if args.compile else gradient_step
-    if device.type != "cpu" or agent.pixels:
-        return {"update": update}
-    in_numpy = _trace(_act, backend=_translate_to_numpy)
-    return {"act": _or_plain(in_numpy, _act, "Acting in NumPy"), "update": update}
-
-
-def _chunk(inputs: np.ndarray, chunks: int, dim: int) -> tuple[np.ndarray, np.ndarray]:
-    assert (chunks, dim, inputs.shape[-1] % 2) == (2, -1, 0)
-    return inputs[..., : inputs.shape[-1] // 2], inputs[..., inputs.shape[-1] // 2 :]
-
-
-# torch's operations in NumPy. None changes its inputs, and other arguments than these raise.
-_NUMPY_OPERATIONS: dict[str, Callable] = {
-    "linear": lambda inputs, weight, bias: np.dot(inputs, weight.T) + bias,
-    "tanh": lambda inputs: np.tanh(inputs),
-    "add": lambda left, right: left + right,
-    "squeeze": lambda inputs, dim: inputs.squeeze(dim),
-    "softplus": lambda inputs: np.logaddexp(inputs, 0),
-    "chunk": _chunk,
-    "getitem": lambda inputs, index: inputs[index],
-    "broadcast_tensors": lambda a, b: (a, b) if a.shape == b.shape else np.broadcast_arrays(a, b),
-    "stack": lambda inputs, dim: np.concatenate([part[..., None] for part in inputs], {-1: -1}[dim]),
-    "expand": lambda inputs, shape: inputs.reshape(shape),  # raises if it would really expand
-    "select": lambda inputs, dim, index: inputs.take(index, dim),
-    "_sample_dirichlet": lambda inputs: torch._sample_dirichlet(torch.from_numpy(inputs)).numpy(),  # torch's own draws
-}
-
-
-def _translate_to_numpy(traced: torch.fx.GraphModule, examples: list[Tensor]) -> Callable:
-    """A torch.compile backend. On a few rows nearly all of torch's time is overhead, and NumPy has far less."""
-    graph = deepcopy(traced.graph)
-    for node in list(graph.nodes):
-        name = getattr(node.target, "__name__", node.target)
-        if name == "_set_grad_enabled":
-            graph.erase_node(node)
-        elif node.op not in ("placeholder", "output"):
-            if name not in _NUMPY_OPERATIONS:
-                raise NotImplementedError(f"the policy uses {name}")
-            node.op, node.target = "call_function", _NUMPY_OPERATIONS[name]
-
-    with private_randomness():  # so that what NumPy cannot do fails now
-        outputs = torch.fx.GraphModule(traced, graph).forward(*(example.numpy(force=True) for example in examples))
-        list(map(torch.from_numpy, outputs))
-    graph.eliminate_dead_code()  # such as the critic
-    forward = torch.fx.GraphModule(traced, graph).forward
-    views: list[Any] = [None] * len(examples)  # each shares its tensor's memory, and so follows the updates
-    places = [0] * len(examples)
-
-    def run(*tensors: Tensor) -> list[Tensor]:
-        for i, tensor in enumerate(tensors):
-            if tensor.data_ptr() != places[i]:
-                views[i], places[i] = tensor.numpy(force=True), tensor.data_ptr()
-        return [torch.from_numpy(output) for output in forward(*views)]
-
-    return run
-
-
-def _trace(function: Callable, **settings: Any) -> Callable:
-    """torch.compile, less its wrapper, which costs as much as a small network. Its guards still check every call."""
-    torch._dynamo.config.record_runtime_overhead = False
-    torch._dynamo.config.skip_nnmodule_hook_guards = False  # or a hook added in mid-run would be passed over
-    compiled, code = torch.compile(function, fullgraph=True, **settings), function.__code__
-    find_traces: Any = getattr(torch._dynamo.eval_frame, "_debug_get_cache_entry_list", lambda _: ())
-
-    def call(*inputs: Any, **named: Any) -> Any:
-        for trace in find_traces(code) if len(inputs) == code.co_argcount and not named else ():
-            if trace.code and trace.guard_manager.check(dict(zip(code.co_varnames, inputs, strict=False))):
-                return FunctionType(trace.code, function.__globals__, closure=function.__closure__)(*inputs)
-        return compiled(*inputs, **named)
-
-    return call
-
-
-def _or_plain(fast: Callable, plain: Callable, trick: str) -> Callable:
-    """The fast function, until it meets code that it cannot trace. Tracing changes nothing, so plain takes over."""
-    from torch._dynamo.exc import FailOnRecompileLimitHit, TorchDynamoException
-
-    def call(*inputs: Any, **named: Any) -> Any:
-        nonlocal fast
-        if fast is not plain:
-            try:
-                return fast(*inputs, **named)
-            except (TorchDynamoException, FailOnRecompileLimitHit, NotImplementedError) as error:
-                reason = str(getattr(error, "inner_exception", error)).strip().partition("\n")[0]
-                _say(f"{trick} is off, and your code runs as written: {reason}")
-                fast = plain
-        return plain(*inputs, **named)
-
-    return call
-
-
-def _compile_step(step: Callable, device: torch.device, backend: Any = "inductor") -> Callable:
-    """Gradient, clipping and Adam as one graph. A GPU replays it as a CUDA graph."""
-    from torch._inductor.cpp_builder import get_cpp_compiler
-
-    if device.type == "cpu":
-        explain(RuntimeError, "--compile needs a C++ compiler")(get_cpp_compiler)()
-    torch._dynamo.config.trace_autograd_ops = True  # lets backward() into the graph
-    replayed = device.type == "cuda" and backend == "inductor"
-    compiled = _trace(step, backend=backend, mode="reduce-overhead" if replayed else None)
-    rates: dict[int, Tensor] = {}  # tensors, so that annealing recompiles nothing
-
-    def call(agent: Agent, optimizer: Any, *inputs: Any, **named: Any) -> dict[str, Tensor]:
-        hooks = optimizer._optimizer_step_pre_hooks or optimizer._optimizer_step_post_hooks
-        hooks = hooks or any(p._backward_hooks or p._post_accumulate_grad_hooks for p in optimizer.state)
-        if type(optimizer) not in (torch.optim.Adam, torch.optim.AdamW) or hooks or "step" in vars(optimizer):
-            raise NotImplementedError("it takes only torch's own Adam or AdamW, with no scheduler or hook")
-        if not optimizer.state or not all(group["lr"] for group in optimizer.param_groups):
-            return step(agent, optimizer, *inputs, **named)  # this makes the state, and a traced Adam divides by lr
-        if not rates:
-            rates.update({i: torch.zeros((), device=device) for i in range(len(optimizer.param_groups))})
-            for value in [*rates.values(), *(value for state in optimizer.state.values() for value in state.values())]:
-                torch._dynamo.mark_static_address(value)  # a CUDA graph may change only tensors that stay put
-        groups = [
-            group | {"lr": rates[i].fill_(group["lr"]), "states": [optimizer.state.get(p) for p in group["params"]]}
-            for i, group in enumerate(optimizer.param_groups)
-        ]
-        figures = compiled(agent, _TraceableAdam(groups), *inputs, **named)
-        return {name: value.clone() for name, value in figures.items()} if replayed else figures  # a replay overwrites
-
-    return _or_plain(call, step, "--compile")
-
-
-@dataclass
-class _TraceableAdam:
-    """Steps a torch.optim.Adam, with its own settings and state. The real one would split the graph."""
-
-    groups: list[dict[str, Any]]
-
-    @torch.no_grad()
-    def step(self) -> None:
-        for group in self.groups:
-            used = [i for i, parameter in enumerate(group["params"]) if parameter.grad is not None]
-            params, (beta1, beta2) = [group["params"][i] for i in used], group["betas"]
-            names = ("exp_avg", "exp_avg_sq", "max_exp_avg_sq" if group["amsgrad"] else "exp_avg_sq", "step")
-            lists: Any = [params, [p.grad for p in params], *([group["states"][i][n] for i in used] for n in names)]
-            options = {n: group[n] for n in ("lr", "eps", "weight_decay", "decoupled_weight_decay", "amsgrad")}
-            options |= dict(beta1=beta1, beta2=beta2, maximize=group["maximize"], foreach=False, capturable=True)
-            adam(*lists, **options)  # by keyword, the lists would take a path that CUDA cannot trace
-
-    def zero_grad(self) -> None:
-        for parameter in (parameter for group in self.groups for parameter in group["params"]):
-            parameter.grad = None
-
-
-def _vectorize(args: _Args, env_fns: list[Callable], **settings: Any) -> gym.vector.VectorEnv:
-    kind = _WorkerEnvs if args.env_backend == "workers" else _SerialEnvs
-    return kind([partial(lambda make: _Guard(make(), len(env_fns)), make) for make in env_fns], **settings)
-
-
-class _AnyInfo(gym.vector.VectorEnv):
-    def _add_info(self, batch: dict, info: dict, index: int) -> dict:
-        for key, value in info.items():
-            with suppress(Exception):  # Gymnasium cannot batch values whose kind differs between environments
-                super()._add_info(batch, {key: value}, index)
-        return batch
-
-
-class _SerialEnvs(_AnyInfo, gym.vector.SyncVectorEnv): ...
-
-
-class _WorkerEnvs(_AnyInfo, gym.vector.AsyncVectorEnv):
-    """A process for each environment. They take no notice of Ctrl-C and the like, so that training can save first."""
-
-    def __init__(self, env_fns: list[Callable[[], gym.Env]], **settings: Any) -> None:
-        def start(env_fn: Callable[[], gym.Env], parent: int, seed: int) -> gym.Env:
-            if os.getpid() != parent:
-                seed_everything(seed)  # or each would draw the same from the global generators
-                for number in _STOP_SIGNALS:
-                    signal.signal(number, lambda *_: None)
-            env = env_fn()
-            env.set_wrapper_attr("piped", True)
-            return env
-
-        atexit.register(self.close_extras)  # at exit, multiprocessing would send SIGTERM and wait for ever
-        with ExitStack() as stack:
-            stack.push(lambda failure, *_: self.close_extras() if failure else None)
-            if os.name == "posix":  # Ctrl-C waits until they have started
-                multiprocessing.Lock()  # where workers are spawned, the first of these unblocks it
-                blocked = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
-                stack.callback(signal.pthread_sigmask, signal.SIG_SETMASK, blocked)
-            super().__init__([partial(start, fn, os.getpid(), random.getrandbits(32)) for fn in env_fns], **settings)
-
-    def _raise_if_errors(self, successes: Any) -> None:
-        if not all(successes):
-            index, _, error, trace = self.error_queue.get(timeout=10)
-            error.add_note(f"In worker {index}:\n{trace}")
-            raise error
-
-    def close_extras(self, *_args: Any, **_kwargs: Any) -> None:
-        atexit.unregister(self.close_extras)
-        for pipe in getattr(self, "parent_pipes", ()):
-            with suppress(OSError):
-                pipe.send(("close", None))
-        deadline, deaths = time.monotonic() + 3, []  # each environment gets that long to close
-        for index, process in enumerate(process for process in getattr(self, "processes", ()) if process.pid):
-            process.join(max(0, deadline - time.monotonic()))
-            deaths += [f"worker {index} died with exit code {process.exitcode}"] * bool(process.exitcode)
-            process.kill()
-            process.join()
-        if deaths:
-            raise RunError(", ".join(deaths))
-
-
-# ---- 4. Refusing bad input ----
-
-
-class RunError(Exception):
-    """A fault that the user can put right. The command line prints it without a traceback."""
-
-
-@contextmanager
-def explain(errors: Any, problem: str) -> Iterator[None]:
-    try:
-        yield
-    except errors as error:
-        first_line = str(error).strip().partition("\n")[0]
-        raise RunError(f"{problem}: {first_line}") from error
-
-
-def refuse(names: Iterable[str], reason: str) -> None:
-    for name in sorted(names):
-        raise RunError(f"--{name.replace('_', '-')} {reason}")
-
-
-def check_finite(value: Any, name: str, step: int) -> Any:
-    if not np.isfinite(value).all():
-        raise RunError(f"the {name} is NaN or infinite at step {step}; the last good checkpoint is kept")
-    return value
+# ---- The command line
 
 
 def get_names(*groups: Any) -> set[str]:
     return {option.name for group in groups for option in fields(group)}
 
 
-def resolve_args(args: _Args) -> _Args:
+def refuse(names: Any, reason: str) -> None:
+    for name in sorted(names):
+        raise RunError(f"--{name.replace('_', '-')} {reason}")
+
+
+def find_changes(args: Args, settings: dict) -> set[str]:
+    return {name for name in settings if repr(to_plain(getattr(args, name, None))) != repr(settings[name])}
+
+
+def resolve_args(args: Any) -> Args:
     """A checked copy. Where a checkpoint is named, it fills in the settings that were not given."""
-    args = replace(args, **{name: value.item() for name, value in vars(args).items() if isinstance(value, np.generic)})
-    source = _find_checkpoint(args)
-    saved = load_checkpoint(source)["settings"] if source else {}
-
-    def differ_from(other: dict[str, Any]) -> set[str]:
-        same = {name for name in other if _to_data(other[name], list) == _to_data(getattr(args, name, None), list)}
-        return get_names(args) - same - {"typed_flags"}
-
-    given, different = differ_from(vars(_Args())) | set(args.typed_flags), differ_from(saved)
-    inherited = _choose_inherited(args, saved, changed=given & different) & different - given
-    for option in (option for option in fields(args) if option.name in inherited):
-        if "<unsaved " in repr(value := saved[option.name]):
-            refuse([option.name], f"was saved only as {value}: pass it again, from Python")
-        setattr(args, option.name, Path(value) if isinstance(value, str) and "Path" in str(option.type) else value)
+    args = copy(args)
+    for name in ("run_dir", "resume", "evaluate", "init_from"):
+        if path := getattr(args, name):
+            setattr(args, name, Path(path).expanduser().resolve())  # a simulator may change the working folder
+    if args.resume and args.resume.name == "checkpoint.pt":
+        args.resume = args.resume.parent
+    if source := args.evaluate or args.resume or args.init_from:
+        inherit(args, source, args.given | find_changes(args, vars(Args())))
     check_args(args)
     return args
 
 
-def _find_checkpoint(args: _Args) -> Path | None:
-    """Tidy the paths in args, where a run's folder and its checkpoint.pt stand for each other."""
-    for name in ("run_dir", "resume", "evaluate", "init_from"):
-        path = Path(getattr(args, name)).expanduser() if getattr(args, name) else None
-        if path and name == "resume" and path.is_file():
-            refuse([name] * (path.name != "checkpoint.pt"), f"takes a run's folder: try --init-from {path}")
-            path = path.parent
-        setattr(
-            args, name, path / "checkpoint.pt" if path and name in ("evaluate", "init_from") and path.is_dir() else path
-        )
-    return args.evaluate or (args.resume / "checkpoint.pt" if args.resume else args.init_from)
-
-
-def _choose_inherited(args: _Args, saved: dict[str, Any], changed: set[str]) -> set[str]:
-    """The saved settings that apply to this kind of call. A changed one that could not take effect is refused."""
+def inherit(args: Args, source: Path, given: set[str]) -> None:
+    saved = load_checkpoint(source)["settings"]
+    package = re.split("[.:]", saved["env_id"])[0]
+    if "env_id" not in given and any(source.is_relative_to(Path(root, package).resolve()) for root in sys.path):
+        raise RunError(f"{saved['env_id']} may be code that came with the checkpoint: if you trust it, give --env-id")
+    if "env_id" not in given or args.env_id == saved["env_id"]:
+        args.env_kwargs = saved["env_kwargs"] | args.env_kwargs
+    names = get_names(Args) - given - {"env_kwargs"}
     if args.evaluate:
-        usable = {"env_id", "env_kwargs", "seed", "cuda", "device", "num_threads", "torch_deterministic", "plain"}
-        usable |= get_names(EvalArgs) | {"capture_video", "run_dir"}
-        refuse(changed - usable, "has no effect with --evaluate")
-        return saved.keys() - {"capture_video", "cuda", "compile"}  # how it trained does not decide these
-    usable = {"eval_max_steps", "deterministic"} if args.capture_video or saved.get("capture_video") else set()
-    refuse(changed & get_names(EvalArgs) - usable, "needs --evaluate")
-    if not args.resume:  # --init-from takes the task and the network
-        return saved.keys() & get_names(TaskArgs) - {"seed", "exp_name", "env_kwargs" if "env_id" in changed else ""}
-    fixed = get_names(TaskArgs) | {"init_from", "run_dir" if args.run_dir != args.resume else ""}
-    for name in sorted(changed & fixed):
-        refuse([name], f"cannot change on --resume, from {saved.get(name)} to {getattr(args, name)}")
-    return set(saved)
+        names -= {"cuda", "env_backend", "capture_video"}
+    elif not args.resume:
+        names -= get_names(PPOArgs, RunArgs) | {"seed", "exp_name"}
+    vars(args).update({name: saved[name] for name in names & saved.keys()})
+    refuse([name for name in saved if "<unsaved " in repr(vars(args).get(name))], "could not be saved: pass it again")
+    if args.resume:
+        refuse(saved.keys() - get_names(Args), "would be lost: resume with the script that has it")
+        refuse(find_changes(args, saved) & get_names(TaskArgs), "cannot change on --resume")
 
 
-def check_args(args: _Args) -> None:
-    def require(names: str, holds: Callable[[Any], Any], reason: str) -> None:
-        values = {name: getattr(args, name) for name in names.split()}
-        refuse((name for name, value in values.items() if value is not None and not holds(value)), reason)
+def check_args(args: Args) -> None:
+    def require(names: str, holds: Callable, reason: str) -> None:
+        refuse([name for name in names.split() if vars(args)[name] is not None and not holds(vars(args)[name])], reason)
 
-    counts = "total_timesteps num_envs num_steps num_minibatches update_epochs num_threads checkpoint_every"
-    counts += " stop_at eval_episodes eval_max_steps frame_stack action_repeat"
-    require(counts, lambda count: isinstance(count, int) and count > 0, "must be a whole number above 0")
-    require("hidden_sizes", lambda sizes: all(size > 0 for size in sizes), "must all be above 0")
-    require("clip_coef max_grad_norm target_kl", lambda value: value > 0, "must be above 0")
-    weights = "learning_rate value_learning_rate ent_coef vf_coef"
-    require(weights, lambda value: 0 <= value < np.inf, "must be a finite number, 0 or more")
-    require("policy_bias", np.isfinite, "must be a finite number")
-    require("gamma gae_lambda", lambda value: 0 <= value <= 1, "must be from 0 to 1")
-    require("seed", lambda seed: 0 <= seed < 2**32, "must be from 0 to 2**32 - 1")
-    require("env_id", re.compile(r"(\w[^:]*:)?[^:]+").fullmatch, "must look like Name-v0 or module:Name-v0")
-    require("env_kwargs", lambda value: isinstance(value, dict), 'must be a JSON object, like {"size": 5}')
+    counts = "num_envs num_steps num_minibatches update_epochs num_threads checkpoint_every stop_at eval_max_steps"
+    require(f"{counts} frame_stack action_repeat clip_coef max_grad_norm target_kl", lambda x: x > 0, "must be above 0")
+    require("hidden_sizes", lambda sizes: all(size > 0 for size in sizes), "must be above 0")
+    require(
+        "learning_rate value_learning_rate ent_coef vf_coef seed",
+        lambda x: 0 <= x < 2**32,
+        "must be from 0 to under 2**32",
+    )
+    require("policy_bias", np.isfinite, "must be finite")
+    require("gamma gae_lambda", lambda x: 0 <= x <= 1, "must be from 0 to 1")
+    require("eval_episodes", lambda x: 0 < x <= 10**6, "must be from 1 to a million")
+    require("resume", lambda x: x.is_dir() and args.run_dir in (None, x), "takes a run's folder: try --init-from")
     batch = f"the batch of {args.batch_size} (--num-envs times --num-steps)"
-    require("total_timesteps", lambda total: total >= args.batch_size, f"is less than {batch}")
-    require("num_minibatches", lambda count: args.batch_size % count == 0, f"does not divide {batch}")
-    require("num_minibatches", lambda count: count < args.batch_size, f"leaves single samples from {batch}")
-    require("render", lambda render: not (render and args.capture_video), "and --capture-video need separate calls")
-    require("plain", lambda plain: not (plain and args.compile), "rules out --compile: pass --no-compile")
+    require("total_timesteps", lambda x: x >= args.batch_size, f"is less than {batch}")
+    require("num_minibatches", lambda x: args.batch_size % x == 0 and x < args.batch_size, f"cannot split {batch}")
+    with explain(Exception, f"--device {args.device} cannot be used"):
+        torch.zeros(1, device=args.device).cpu()
+    needed = 10**4 * args.num_envs + 1000 * args.batch_size + 64 * sum(a * b for a, b in pairwise(args.hidden_sizes))
+    with explain((MemoryError, ValueError), "too large for memory: lower --num-envs, --num-steps or --hidden-sizes"):
+        np.empty(needed, np.uint8)
+    display = sys.platform != "linux" or os.getenv("DISPLAY") or os.getenv("WAYLAND_DISPLAY")
+    require("render", lambda x: not x or display and args.evaluate, "needs --evaluate and a display")
+    if args.capture_video:  # find out now, not hours in
+        if not display:
+            os.environ.setdefault("MUJOCO_GL", "egl")
+        if not (find_spec("imageio") and find_spec("imageio_ffmpeg")):
+            raise RunError("--capture-video needs `pip install imageio imageio-ffmpeg`")
+        with explain(Exception, f"{args.env_id} cannot be filmed"), make_env(args, "rgb_array") as env:
+            env.reset()
+            env.render()
 
 
-def check_memory(args: _Args, bytes_per_step: Any, device: torch.device) -> None:
-    # Beside its observations a step has actions, values, flags and a place in each shuffle.
-    needed = args.batch_size * (int(bytes_per_step) + 100 + 16 * args.update_epochs)
-    free = psutil.virtual_memory().available
-    if device.type == "cuda":
-        free = min(free, torch.cuda.mem_get_info(device)[0])
-    if needed > free:
-        sizes = f"{needed / 1e9:,.1f} GB, and {free / 1e9:,.1f} GB is free"
-        raise RunError(f"the rollout needs {sizes}: lower --num-envs or --num-steps")
-
-
-def check_rendering(args: _Args, agent: Agent) -> None:
-    """Find out now, and not hours in, that a window or a video cannot be had."""
-    if not (args.render or args.capture_video):
-        return
-    if sys.platform == "linux" and not (os.getenv("DISPLAY") or os.getenv("WAYLAND_DISPLAY")):
-        refuse(["render"] * args.render, "needs a display; --capture-video works without one")
-        os.environ.setdefault("MUJOCO_GL", "egl")  # MuJoCo's default needs one too
-    if args.capture_video and not (find_spec("imageio") and find_spec("imageio_ffmpeg")):
-        raise RunError("--capture-video needs `pip install imageio imageio-ffmpeg`")
-    with private_randomness(), TemporaryDirectory() as folder:
-        with make_env(args) as env:
-            if not {"rgb_array", "human" if args.render else None} & set(env.metadata.get("render_modes", ())):
-                raise RunError(f"{args.env_id} cannot be shown: it has no rgb_array render mode")
-        errors = gym.error.Error if ":" in args.env_id else Exception  # a user's bug keeps its traceback
-        with explain(errors, f"{args.env_id} cannot be shown"):
-            video = Path(folder, "trial.mp4") if args.capture_video else None
-            play_episode(replace(args, eval_max_steps=1), deepcopy(agent).eval(), 0, video)
-
-
-@contextmanager
-def _explain_env(args: _Args) -> Iterator[None]:
-    """What Gymnasium itself raises about an environment becomes a sentence. Other errors keep their traceback."""
-    try:
-        yield
-    except gym.error.Error as error:
-        hint = " If a module registers it, use module:Name-v0" * isinstance(error, gym.error.UnregisteredEnv)
-        atari = hint and re.fullmatch(r"ALE/.*|\w+NoFrameskip-v\d|(Breakout|Pong)-v\d", args.env_id)
-        raise RunError(f"{args.env_id}: " + ("Atari games need ppo_atari.py" if atari else f"{error}{hint}")) from error
-    except Exception as error:
-        trace = "".join(traceback.format_exception(error)).replace("\\", "/")  # with its causes, and a worker's
-        passed_over = r"/numpy/|/stable_baselines3/|importlib|/contextlib\.py|/functools\.py"
-        files = re.findall(rf'^  File "(?!.*(?:{passed_over}))(.*)", line', trace, re.MULTILINE)
-        ours = _set_up.__code__.co_filename.replace("\\", "/")
-        if any(file != ours and not re.search("/gymnasium/|/ale_py/", file) for file in files):
-            raise  # it passed through the user's code
-        if files[-1] != ours and any("/gymnasium/envs/registration" in file for file in files):
-            reason = repr(error.__cause__ or error)
-            raise RunError(f"cannot make {args.env_id} with --env-kwargs {args.env_kwargs}: {reason}") from error
-        if re.search("/gymnasium/(?!envs/)", files[-1]) or "expected 5, got 4" in str(error):
-            rule = "reset returns (obs, info), step (obs, reward, terminated, truncated, info), and obs fits its space"
-            raise RunError(f"Gymnasium cannot use what {args.env_id} returned: {error!r}. Check that {rule}") from error
-        raise
-
-
-def _make_checked_env(args: _Args) -> gym.Env:
-    env = make_env(args)
-    if problem := _find_action_problem(args, env) or _find_observation_problem(env.observation_space):
-        env.close()
-        raise RunError(f"{args.env_id} {problem}")
-    return env
-
-
-def _find_action_problem(args: _Args, env: gym.Env) -> str | None:
-    space = env.action_space
-    if hasattr(env.unwrapped, "ale") and len(env.observation_space.shape or ()) > 1:
-        return "is an Atari game: use ppo_atari.py"
-    if not isinstance(space, gym.spaces.Box):
-        return f"has {type(space).__name__} actions, not Box: {suggest_script(env)}"
-    if not np.issubdtype(space.dtype, np.floating):
-        return "has whole-number actions: make them MultiDiscrete and use ppo_discrete.py"
-    if unbounded := np.flatnonzero(np.maximum(abs(space.low), abs(space.high)).astype(float) > 1e30).tolist():
-        return f"has no real action bounds in dimensions {unbounded}, and a Beta policy needs them"
-    for name in () if env.has_wrapper_attr("num_repeats") else ("frame_stack", "action_repeat"):
-        refuse([name] * (getattr(args, name) != getattr(_Args, name)), f"is for images, which {args.env_id} lacks")
-    return None
-
-
-def _find_observation_problem(space: gym.Space) -> str | None:
-    if isinstance(space, gym.spaces.Dict):
-        usable = [key for key in space if not _find_observation_problem(space[key])]
-        remedy = f"where make_env takes your wrappers, add env = gym.wrappers.FilterObservation(env, {usable})"
-        others = [key for key in space if key not in usable]
-        return f"has observations of no fixed size under {others}: {remedy}" if others else None
-    with suppress(NotImplementedError):
-        if space.is_np_flattenable:
-            return None
-    return f"has observations of no fixed size: {space}"
-
-
-def _describe_observations(agent: Agent) -> str:
-    space, size = _describe_spaces(agent)["observations"], gym.spaces.flatdim(agent.observation_space)
-    if agent.pixels:
-        order = "last" if agent.channel_axis == -1 else "first"
-        return f"Observations: {space} is an image with its channels {order}, divided by 255 and read by a convolution"
-    unread = "; no convolution reads its image or grid" if re.search(r"shape=\[\d+, \d", space) else ""
-    unread += " (see recipes/image-and-vector.diff)" if unread and space.startswith("Dict") else ""
-    return (
-        f"Observations: {space} is flattened to {size} numbers, {'standardised' if agent.norm_obs else 'raw'}{unread}"
-    )
-
-
-def _count_totals(env: Any, info: dict) -> dict[str, Any]:
-    """An episode's raw totals, also where a wrapper of yours ended it, unseen by the one that counts."""
-    while "ppo_totals" not in info and getattr(env, "_stats_key", None) != "ppo_totals":
-        env = env.env
-    totals = info.get("ppo_totals") or {"r": env.episode_returns, "l": env.episode_lengths}
-    return totals | {"r": float(np.asarray(totals["r"]).item())}
-
-
-class _Guard(gym.Wrapper):
-    """Refuses what cannot be learnt from, and keeps the numbers in each episode's last info until asked."""
-
-    def __init__(self, env: gym.Env, num_envs: int) -> None:
-        super().__init__(env)
-        self.guarded_step, self.piped, self._num_envs, self._shape = 0, False, num_envs, env.observation_space.shape
-        self._infos: list[tuple[int, dict]] = []
-
-    def _check(self, name: str, value: Any, shape: Any) -> None:
-        if value.shape != shape:
-            raise gym.error.Error(f"the {name} has the shape {value.shape} where {shape} is expected")
-        if 0 in np.isfinite(value).tobytes():  # as not all(), in a third of the time
-            raise gym.error.Error(f"the {name} is NaN or infinite at step {self.guarded_step}")
-
-    def _sift(self, info: dict) -> dict:  # a worker's pipe takes only what pickles
-        return {k: v for k, v in info.items() if isinstance(v, _NUMERIC | str)} if self.piped else info
-
-    def reset(self, **settings: Any) -> Any:
-        obs, info = self.env.reset(**settings)
-        self._check("observation", np.asarray(obs), self._shape)
-        return obs, self._sift(info)
-
-    def step(self, action: Any) -> Any:
-        obs, reward, terminated, truncated, info = self.env.step(action)
-        passed_on = self._sift(info)
-        if terminated or truncated:
-            self._infos.append((self.guarded_step + 1, _get_numbers(info)))
-            passed_on = passed_on | {"ppo_totals": _count_totals(self.env, info)}
-        self.guarded_step += self._num_envs
-        self._check("observation", np.asarray(obs), self._shape)
-        if not (isinstance(reward, float) and abs(reward) < np.inf):
-            self._check("reward", reward := np.squeeze(np.asarray(reward, float))[()], ())
-        return obs, reward, bool(terminated), bool(truncated), passed_on
-
-    def pop_infos(self) -> list[tuple[int, dict]]:
-        infos, self._infos = self._infos, []
-        return infos
-
-
-_NUMERIC = int | float | np.generic | np.ndarray
-
-
-def _get_numbers(info: dict) -> dict[str, float]:
-    arrays = {name: np.asarray(value) for name, value in info.items() if isinstance(value, _NUMERIC)}
-    return {name: float(one.item()) for name, one in arrays.items() if one.size == 1 and one.dtype.kind in "biuf"}
-
-
-def _describe_spaces(agent: Agent) -> dict[str, str]:
-    """All that an agent depends on, which leaves out the bounds of observations."""
-
-    def describe(space: Any, *bounds: str) -> str:
-        parts = getattr(space, "spaces", ())
-        items = parts.items() if isinstance(parts, dict) else enumerate(parts)
-        facts = [f"{key}: {describe(part, *bounds)}" for key, part in items]
-        values = {
-            name: np.asarray(getattr(space, name, 0)).tolist() for name in ("n", "nvec", "start", "shape", *bounds)
-        }
-        return f"{type(space).__name__}({', '.join(facts + [f'{k}={v}' for k, v in values.items() if np.any(v)])})"
-
-    return {"observations": describe(agent.observation_space), "actions": describe(agent.action_space, "low", "high")}
-
-
-def probe_env(args: _Args) -> gym.Env:
-    """The bare environment, already closed."""
-    with _explain_env(args), closing(gym.make(args.env_id, **args.env_kwargs)) as env:
-        return env
-
-
-def suggest_script(env: gym.Env) -> str:
-    if isinstance(env.action_space, gym.spaces.Discrete | gym.spaces.MultiDiscrete | gym.spaces.MultiBinary):
-        return "use ppo_discrete.py"
-    return (
-        "use ppo_continuous_beta.py"
-        if isinstance(env.action_space, gym.spaces.Box)
-        else "see recipes/mixed-actions.diff"
-    )
-
-
-# ---- 5. The command line ----
-
-
-def _read_literal(kind: type, words: list[str]) -> Any:
+def read_literal(kind: type, words: list[str]) -> Any:
     """A dict or a whole number, as JSON or Python spells it: 1e6 and {'on': True} will do."""
     for read in (int, json.loads, ast.literal_eval):
         with suppress(ValueError, SyntaxError, TypeError, OverflowError):
-            if kind(value := read(words[0].strip())) == value and not isinstance(value, bool):
+            if kind(value := read(words[0])) == value:
                 return kind(value)
     raise ValueError(f"{words[0]} is not " + ("a whole number" if kind is int else 'like {"size": 5}'))
 
 
-_Spec = tyro.constructors.PrimitiveConstructorSpec
-JSON = _Spec(1, "JSON", partial(_read_literal, dict), lambda _: True, lambda value: [json.dumps(value)])
-_INT = _Spec(1, "INT", partial(_read_literal, int), lambda value: isinstance(value, int), lambda value: [str(value)])
+def literal_rule(info: Any) -> Any:
+    if info.type in (int, dict):
+        read, name = partial(read_literal, info.type), info.type.__name__.upper()
+        return tyro.constructors.PrimitiveConstructorSpec(1, name, read, lambda _: True, lambda value: [str(value)])
 
 
-def _respell(argv: list[str]) -> list[str]:
-    """CleanRL's habits in our spelling: `--cuda False` is `--no-cuda`, and a model is always saved."""
-    switches = "|".join(option.name.replace("_", "[-_]") for option in fields(_Args) if option.type is bool)
-    line = "".join(f"\0{word}" for word in argv)  # no argument can hold a null
-    line = re.sub(rf"\0--({switches}|save[-_]model)[\0=](?i:true)(?=\0|\Z)", "\0--\\1", line)
-    line = re.sub(rf"\0--({switches})[\0=](?i:false)(?=\0|\Z)", "\0--no-\\1", line)
-    return [word for word in line.split("\0")[1:] if word not in ("--save-model", "--save_model")]
+def parse_args(argv: list[str]) -> Args:
+    switches = "|".join(option.name.replace("_", "[-_]") for option in fields(Args) if option.type is bool)
+    line = re.sub(f"(\0--({switches}|save-model))[\0=](?i:true)", r"\1", "\0".join(["", *argv]))
+    line = re.sub(f"\0--({switches})[\0=](?i:false)", "\0--no-\\1", line)  # `--cuda False` is `--no-cuda`
+    words = [word for word in line.split("\0")[1:] if word != "--save-model"]  # it always saves
+    registry = tyro.constructors.ConstructorRegistry()
+    registry.primitive_rule(literal_rule)
+    args: Any = tyro.cli(Args, args=words, description=__doc__, registry=registry)
+    args.given = {re.sub("^--(no[-_])?|=.*", "", word).replace("-", "_") for word in words if word.startswith("--")}
+    return args
 
 
-def parse_args(argv: list[str]) -> _Args:
-    def merge(task: TaskArgs, ppo: PPOArgs, run: RunArgs, evaluation: EvalArgs, your: Any) -> dict[str, Any]:
-        return {name: value for group in (task, ppo, run, evaluation, your) for name, value in vars(group).items()}
-
-    grouped = get_names(TaskArgs, PPOArgs, RunArgs, EvalArgs)  # a field added to Args itself is in none of them
-    added: Any = [(one.name, one.type, copy(one)) for one in fields(_AlgorithmArgs) if one.name not in grouped]
-    merge.__annotations__["your"] = make_dataclass("Added", added, namespace={"__doc__": "Flags that you added."})
-    registry, argv = tyro.constructors.ConstructorRegistry(), _respell(argv)
-    registry.primitive_rule(lambda info: _INT if info.type is int else JSON if info.type == dict[str, Any] else None)
-    values = tyro.cli(merge, args=argv, description=__doc__, config=(tyro.conf.OmitArgPrefixes,), registry=registry)
-    flags = [word[2:].partition("=")[0].replace("-", "_") for word in argv if word.startswith("--")]
-    typed = tuple(flag if flag in values else flag.removeprefix("no_") for flag in flags)
-    return _Args(**{name: values[name] for name in typed if name in values}, typed_flags=typed)
+def stop(number: int, _: Any) -> None:
+    signal.signal(number, signal.SIG_IGN)  # a second would cut the save short
+    sys.exit(128 + number)
 
 
 def main(argv: list[str] | None = None) -> None:
     args = parse_args(sys.argv[1:] if argv is None else argv)
     sys.path.append(os.getcwd())  # where --env-id module:Name-v0 expects the module
-    # TensorBoard's thread hands a full disk on to us, and would print its own traceback as well.
-    threading.excepthook = lambda fault: isinstance(fault.exc_value, OSError) or threading.__excepthook__(fault)
+    for number in signal.Signals:
+        if number.name in ("SIGINT", "SIGTERM", "SIGHUP") and signal.getsignal(number) != signal.SIG_IGN:  # nohup
+            signal.signal(number, stop)
     try:
-        if args.evaluate:
-            evaluate(args)
-        else:
-            train(args)
+        (evaluate if args.evaluate else train)(args)
     except RunError as error:
         sys.exit(f"error: {error}")
-    except KeyboardInterrupt:
-        sys.exit(128 + signal.SIGINT)
 
 
-# ---- 6. Names kept for older programs: train runs none of the algorithm here, so an edit changes no run ----
-
-ADAM: dict[str, Any] = dict(beta1=0.9, beta2=0.999, eps=1e-5, weight_decay=0.0, amsgrad=False, maximize=False)
-ADAM_STATE = ("exp_avgs", "exp_avg_sqs", "state_steps")
-
-
-def make_adam(parameters: Iterable[Tensor]) -> dict[str, Any]:
-    params = [p for p in parameters if p.requires_grad]
-    state = {name: [p.new_zeros(()) if "steps" in name else torch.zeros_like(p) for p in params] for name in ADAM_STATE}
-    return {"params": params, "lr": params[0].new_zeros(()), **state, "max_exp_avg_sqs": []}
-
-
-def get_adam_state(optimizer: list[dict[str, Any]]) -> list[Tensor]:
-    return [value for group in optimizer for name in ADAM_STATE for value in group[name]]
-
-
-def _as_optimizer(groups: Any) -> torch.optim.Optimizer:
-    """An optimizer as it is, or a list from make_adam as an Adam that shares its tensors."""
-    if not isinstance(groups, list):
-        return groups
-    settings = ADAM | {"betas": (ADAM["beta1"], ADAM["beta2"]), "fused": True}
-    optimizer = torch.optim.Adam([settings | {"params": group["params"], "lr": group["lr"]} for group in groups])
-    for group in groups:
-        for parameter, *state in zip(group["params"], *(group[name] for name in ADAM_STATE), strict=True):
-            optimizer.state[parameter] = dict(zip(("exp_avg", "exp_avg_sq", "step"), state, strict=True))
-    return optimizer
-
-
-def _step_by_forward(agent: Agent, optimizer: Any, old: Batch, args: PPOArgs) -> dict[str, Tensor]:
-    loss, figures = ppo_loss(*agent(old.observations, old.actions), old, args)  # type: ignore[call-arg]
-    loss.backward()
-    figures["grad_norm"] = nn.utils.clip_grad_norm_(agent.parameters(), args.max_grad_norm)
-    optimizer.step()
-    optimizer.zero_grad()
-    return {name: figure.detach() for name, figure in figures.items()}
-
-
-def update_minibatch(
-    agent: Agent, optimizer: list, batch: Batch, rows: Tensor, args: PPOArgs, *, step: Callable = _step_by_forward
-) -> dict[str, Tensor]:
-    return step(agent, _as_optimizer(optimizer), Batch(*(column[rows] for column in batch)), args)
-
-
-def compile_update(optimizer: list[dict[str, Any]]) -> Callable[..., dict[str, Tensor]]:
-    torch.compiler.reset()
-    return partial(update_minibatch, step=_compile_step(_step_by_forward, optimizer[0]["lr"].device))
-
-
-def make_envs(args: _Args) -> gym.vector.VectorEnv:
-    with private_randomness():
-        return _set_up(args, "cpu", _make_checked_env, partial(_vectorize, args))[0]
-
-
-def get_spaces(args: _Args) -> tuple[gym.Space, gym.Space]:
-    with _explain_env(args), closing(_make_checked_env(args)) as env:
-        return env.observation_space, env.action_space
-
-
-def to_numpy(layer: Callable[[Tensor], Tensor], device: torch.device) -> Callable[[np.ndarray], np.ndarray]:
-    return lambda inputs: layer(torch.as_tensor(inputs, dtype=torch.float32, device=device)).numpy(force=True)
-
-
-class _AgentMethods:
-    """Agent gets each of these, unless it has a use of its own for the name."""
-
-    predict = _predict
-
-    def forward(self: Any, obs: Tensor, actions: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        policy, values = self.policy_and_value(obs)
-        return policy.log_prob(actions), policy.entropy(), values
-
-    def value(self: Any, obs: Tensor) -> Tensor:
-        return self.policy_and_value(obs)[1]
-
-    def make_actor(self: Any, rng: np.random.Generator | None) -> Callable[[np.ndarray], np.ndarray]:
-        return partial(_choose_actions, self, rng=rng)
-
-    def _save_to_state_dict(self: Any, state: dict, prefix: str, keep_vars: bool) -> None:
-        nn.Module._save_to_state_dict(self, state, prefix, keep_vars)
-        for key, value in vars(self.statistics["obs"]).items() if self.norm_obs else ():
-            state[f"{prefix}statistics.obs.{key}"] = torch.tensor(value)  # without them the weights act wrongly
-
-    def _load_from_state_dict(self: Any, state: dict, prefix: str, *rest: Any) -> None:
-        for key in vars(self.statistics["obs"]):
-            if (value := state.pop(f"{prefix}statistics.obs.{key}", None)) is not None:
-                setattr(self.statistics["obs"], key, value.numpy(force=True).copy()[()])
-        nn.Module._load_from_state_dict(self, state, prefix, *rest)
-
-    obs_shape = property(lambda self: (gym.spaces.flatdim(self.observation_space),))
-    obs_dtype = property(lambda self: np.uint8 if self.pixels else np.float32)
-
-    def features(self: Any, obs: Tensor) -> Tensor:
-        return self.trunk(obs / 255) if self.pixels else obs
-
-
-for _name, _member in vars(_AgentMethods).items():
-    if not _name.startswith("__") and _name not in {*vars(Agent), *Agent.__init__.__code__.co_names}:
-        setattr(Agent, _name, _member)
-# A star import gives every name that the file defines.
-__all__ += [
-    name
-    for name, value in list(vars().items())
-    if name[0] != "_" and name not in __all__ and (name.isupper() or getattr(value, "__module__", "") == __name__)
-]
-
-_clashes = {name for name, value in _ABOVE.items() if globals()[name] is not value} - {"Args", "make_env"}
-if _clashes := _clashes | get_names(_AlgorithmArgs) & get_names(RunArgs, EvalArgs):
-    raise NameError(f"{min(_clashes)} is defined again below the line, which would undo your edit: rename yours")
-
-if __name__ == "__main__" and "get_ipython" not in globals():  # pasted into a notebook's cell, it only defines
+if __name__ == "__main__" and "get_ipython" not in globals():  # pasted into a notebook, it only defines
     main()
