@@ -112,7 +112,7 @@ class EvalArgs:
 
 @dataclass
 class Args(EvalArgs, RunArgs, PPOArgs, TaskArgs):
-    def __new__(cls, **keywords: Any) -> Any:
+    def __new__(cls, *_: Any, **keywords: Any) -> Any:
         """What is given overrides a checkpoint's settings. All at once is dataclasses.replace, which means none."""
         args: Any = super().__new__(cls)
         args.given = set(keywords) if len(keywords) < len(fields(cls)) else set()
@@ -166,7 +166,7 @@ def make_env(args: Args, render_mode: str | None = None) -> gym.Env:
     return env
 
 
-def make_game(env_id: str, settings: dict) -> Any:
+def make_game(env_id: str, settings: Any) -> Any:
     if settings.get("frameskip", 1) != 1:
         raise RunError(f"--env-kwargs cannot set frameskip: the protocol skips {FRAME_SKIP} frames")
     try:
@@ -556,16 +556,18 @@ def learn(args: Args, saved: dict | None = None) -> Generator[Iteration, None, N
             step += args.batch_size
 
             # 2. Estimate advantages.
-            grids = values.numpy(force=True), next_values.numpy(force=True)
-            advantages = to_rows(compute_gae(rewards, *grids, terminated, truncated, args.gamma, args.gae_lambda))
+            now, then = values.numpy(force=True), next_values.numpy(force=True)
+            advantages = to_rows(compute_gae(rewards, now, then, terminated, truncated, args.gamma, args.gae_lambda))
             returns = advantages + to_rows(values)
-            batch = Batch(*map(to_rows, (observations, actions, log_probs, values)), advantages, returns)  # type: ignore
+            batch = Batch(
+                to_rows(observations), to_rows(actions), to_rows(log_probs), to_rows(values), advantages, returns
+            )
 
             # 3. Update.
             logs = {"charts/learning_rate": float(optimizer.param_groups[0]["lr"])}  # add any number: it gets a curve
             history = list(update(agent, optimizer, batch, args))
             losses = {name: fmean(figures[name] for figures in history) for name in history[0]}
-            logs["losses/explained_variance"] = 1 - advantages.var() / returns.var()
+            logs["losses/explained_variance"] = float(1 - advantages.var() / returns.var())
             yield Iteration(step, agent, kept, [end[:3] for end in ends], [end[3] for end in ends], losses, logs, batch)
 
 
@@ -632,9 +634,12 @@ def train(args: Args) -> Summary:
         say(f"{args.env_id} on {agent.device}: step {step} of {last_step}, in {folder}")
         with make_env(replace(args, env_backend="serial")) as env:
             sticky = env.get_wrapper_attr("ale").getFloat("repeat_action_probability")
-        say(f"Protocol: {env}, sticky actions {sticky:g}. Setup: {latest['setup']}")
+        wrappers = ", ".join(reversed(re.findall(r"<(\w+)(?=<)", str(env))))
+        say(f"Protocol: {wrappers}, sticky actions {sticky:g}. {choose_backend(args)}, {agent.precision}")
         say_what_differs(saved, agent)
-        bar = stack.enter_context(tqdm(initial=step, total=last_step, unit="step", disable=None))
+        if "<unsaved " in repr([latest["settings"], latest["kept"]]):
+            say(f"Warning: a checkpoint cannot hold all of {latest['settings']} and {list(latest['kept'])}")
+        bar = tqdm(initial=step, total=last_step, unit="step", disable=False if "ipykernel" in sys.modules else None)
         try:
             while step < stop_at:
                 step, *_ = iteration = next(iterations)
@@ -650,9 +655,11 @@ def train(args: Args) -> Summary:
                     film(replace(args, resume=None, evaluate=folder, eval_episodes=1))
         finally:
             save(folder, latest, best)
+            bar.close()
             say(f"Saved at step {latest['global_step']}, with a mean return of {rank(latest)[1]:g}")
             if latest["global_step"] < last_step:
-                say(f"To carry on: {shlex.join(['python', globals().get('__file__', ''), f'--resume={folder}'])}")
+                script = globals().get("__file__", f"{SCRIPT}.py")  # a notebook has none
+                say("To carry on:\n" + shlex.join([sys.executable, script, f"--resume={folder}"]))
     return Summary(step, [row[1] for row in log.episodes], [row[2] for row in log.episodes], latest["losses"], folder)
 
 
@@ -676,7 +683,7 @@ class Log:
         self.table, self.step, self.time = folder / "episodes.csv", start["global_step"], time.monotonic()
         with writing(folder), explain(filelock.Timeout, f"another process is training in {folder}"):
             stack.enter_context(filelock.FileLock(folder / ".lock", timeout=0))
-        if not args.resume and (any(folder.glob("*.pt")) or self.table.exists()):
+        if not args.resume and any((folder / name).exists() for name in ("checkpoint.pt", "best.pt", "episodes.csv")):
             raise RunError(f"{folder} already holds a run: --resume it, or choose another --run-dir")
         self.tracker = start_tracking(args, folder, start, stack) if args.track else None
         with explain(ValueError, f"{self.table} is not as the run wrote it"):
@@ -684,7 +691,8 @@ class Log:
             rows = [line.split(",") for line in lines[: start["num_episodes"]]]  # a killed run logged more
             self.episodes = [(int(step), float(score), int(length)) for step, score, length in rows]
         write_whole(self.table, format_rows(self.episodes, header=True))
-        self.writer = stack.enter_context(SummaryWriter(str(folder), purge_step=self.step + 1))
+        self.writer = SummaryWriter(str(folder), purge_step=self.step + 1)
+        stack.callback(writing(folder)(self.writer.close))
 
     def record(self, iteration: Iteration) -> None:
         step, scores = iteration.global_step, [row[1] for row in iteration.episodes]
@@ -784,7 +792,9 @@ def to_plain(value: Any) -> Any:
         return {to_plain(key): to_plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return (list if isinstance(value, list) else tuple)(map(to_plain, value))
-    return value if type(value) in (bool, int, float, str, type(None)) else f"<unsaved {type(value).__name__}>"
+    if type(value) in (bool, int, float, str, type(None)):
+        return value
+    return str(value) if isinstance(value, Path) else f"<unsaved {type(value).__name__}>"
 
 
 def rank(checkpoint: dict) -> tuple[int, float]:
@@ -795,7 +805,9 @@ def rank(checkpoint: dict) -> tuple[int, float]:
 def save(folder: Path, latest: dict, best: dict) -> float:
     """best.pt is the latest state too, unless an earlier one led it by four standard errors. Returns the time."""
     then, now = best["recent_returns"], latest["recent_returns"]
-    leads = len(now) == 100 and fmean(then) - fmean(now) > 4 * np.sqrt((np.var(then) + np.var(now)) / 100)
+    leads = len(then) > len(now)  # a kill came between the two files
+    if len(then) == len(now) > 1:
+        leads = fmean(then) - fmean(now) > 4 * np.sqrt((np.var(then) + np.var(now)) / len(now))
     for name, checkpoint in [("best.pt", best if leads else latest), ("checkpoint.pt", latest)]:
         torch.save(checkpoint, data := BytesIO())
         write_whole(folder / name, data.getvalue())
@@ -837,7 +849,8 @@ def load_agent(path: str | Path, device: str = "cpu", **settings: Any) -> tuple[
     """A saved agent, ready for agent.predict(obs), and its settings, ready for make_env(args)."""
     args = resolve_args(Args(evaluate=Path(path), device=device, **settings))
     with make_env(args) as env:
-        return restore_agent(args, env)[0], replace(args, evaluate=None)
+        agent, _ = restore_agent(args, env)
+    return agent, replace(args, evaluate=None)
 
 
 def restore_agent(args: Any, env: gym.Env) -> tuple[Agent, int]:
@@ -866,11 +879,11 @@ def evaluate(args: Any) -> list[float]:
     for name in {"is_success", "success"} & set().union(*infos):
         say(f"Success rate: {fmean(bool(info.get(name)) for info in infos):.0%}")
     if any(capped):
-        say(f"{sum(capped)} of them were cut off at --eval-max-steps or the game's own cap")
+        say(f"{sum(capped)} of them were cut off at a cap (--eval-max-steps is {args.eval_max_steps})")
     return list(returns)
 
 
-def play(env: gym.Env, agent: Agent, args: Args, seed: int, video: Any) -> tuple[float, bool, dict]:
+def play(env: Any, agent: Agent, args: Args, seed: int, video: Any) -> tuple[float, bool, dict]:
     """A whole game's raw score, whether a cap ended it, and the numbers in its last info."""
     rng = None if args.deterministic else np.random.default_rng([seed, 1])
     env.set_wrapper_attr("was_real_done", True)  # or EpisodicLifeEnv would carry on a game that was cut off
@@ -897,7 +910,8 @@ def open_video(path: Path) -> Iterator[Any]:
 
 
 def film(args: Args) -> None:
-    with torch.random.fork_rng(), ExitStack() as stack:  # so that it changes nothing that is learnt
+    gpus = range(torch.cuda.device_count() if torch.cuda.is_initialized() else 0)
+    with torch.random.fork_rng(gpus), ExitStack() as stack:  # so that it changes nothing that is learnt
         stack.callback(random.setstate, random.getstate())
         stack.callback(np.random.set_state, np.random.get_state())
         try:
@@ -938,9 +952,10 @@ def resolve_args(args: Any) -> Args:
 
 def inherit(args: Args, source: Path, given: set[str]) -> None:
     saved = load_checkpoint(source)["settings"]
-    package = re.split("[.:]", saved["env_id"])[0]
-    if "env_id" not in given and any(source.is_relative_to(Path(root, package).resolve()) for root in sys.path):
-        raise RunError(f"{saved['env_id']} may be code that came with the checkpoint: if you trust it, give --env-id")
+    package, *rest = re.split("[.:]", saved["env_id"])
+    spec = "env_id" not in given and rest and package not in sys.modules and find_spec(package)
+    if spec and any(source.is_relative_to(Path(root).resolve()) for root in spec.submodule_search_locations or ()):
+        raise RunError(f"{saved['env_id']} is code that came with the checkpoint: if you trust it, give --env-id")
     if "env_id" not in given or args.env_id == saved["env_id"]:
         args.env_kwargs = saved["env_kwargs"] | args.env_kwargs
     names = get_names(Args) - given - {"env_kwargs"}
@@ -948,11 +963,17 @@ def inherit(args: Args, source: Path, given: set[str]) -> None:
         names -= {"cuda", "env_backend", "capture_video"}
     elif not args.resume:
         names -= get_names(PPOArgs, RunArgs) | {"seed", "exp_name"}
-    vars(args).update({name: saved[name] for name in names & saved.keys()})
+    for option in fields(args):
+        if option.name in names & saved.keys():
+            value = saved[option.name]
+            setattr(args, option.name, Path(value) if value and "Path" in str(option.type) else value)
     refuse([name for name in saved if "<unsaved " in repr(vars(args).get(name))], "could not be saved: pass it again")
     if args.resume:
         refuse(saved.keys() - get_names(Args), "would be lost: resume with the script that has it")
-        refuse(find_changes(args, saved) & get_names(TaskArgs), "cannot change on --resume")
+        for name in find_changes(args, saved) & get_names(TaskArgs):
+            refuse([name], f"cannot change on --resume, from {saved[name]} to {getattr(args, name)}")
+    elif args.env_id != saved["env_id"]:
+        say(f"The agent was trained on {saved['env_id']}, and now plays {args.env_id}")
 
 
 def check_args(args: Args) -> None:
@@ -964,17 +985,19 @@ def check_args(args: Args) -> None:
     require("learning_rate ent_coef vf_coef seed", lambda x: 0 <= x < 2**32, "must be from 0 to under 2**32")
     require("gamma gae_lambda", lambda x: 0 <= x <= 1, "must be from 0 to 1")
     require("eval_episodes", lambda x: 0 < x <= 10**6, "must be from 1 to a million")
+    require("env_id", re.compile(r"(\w[^:]*:)?[^:]+").fullmatch, "must look like Name-v0 or module:Name-v0")
     require("resume", lambda x: x.is_dir() and args.run_dir in (None, x), "takes a run's folder: try --init-from")
     batch = f"the batch of {args.batch_size} (--num-envs times --num-steps)"
     require("total_timesteps", lambda x: x >= args.batch_size, f"is less than {batch}")
     require("num_minibatches", lambda x: args.batch_size % x == 0 and x < args.batch_size, f"cannot split {batch}")
     with explain(Exception, f"--device {args.device} cannot be used"):
         torch.zeros(1, device=args.device).cpu()
-    needed = 10**7 * args.num_envs + 4 * 84 * 84 * args.batch_size * (2 + 12 // args.num_minibatches)
-    with explain((MemoryError, ValueError), "too large for memory: lower --num-envs or --num-steps"):
-        np.empty(needed, np.uint8)
+    if not args.evaluate:
+        refuse(find_changes(args, {"eval_episodes": Args.eval_episodes, "render": False}), "needs --evaluate")
+        with explain((MemoryError, ValueError), "lower --num-envs or --num-steps"):
+            np.empty(10**7 * args.num_envs + 4 * 84 * 84 * args.batch_size * (2 + 12 // args.num_minibatches), np.uint8)
     display = sys.platform != "linux" or os.getenv("DISPLAY") or os.getenv("WAYLAND_DISPLAY")
-    require("render", lambda x: not x or display and args.evaluate, "needs --evaluate and a display")
+    require("render", lambda x: not x or (display and not args.capture_video), "needs a display, and no video")
     if args.capture_video:  # find out now, not hours in
         if not (find_spec("imageio") and find_spec("imageio_ffmpeg")):
             raise RunError("--capture-video needs `pip install imageio imageio-ffmpeg`")
@@ -996,6 +1019,7 @@ def literal_rule(info: Any) -> Any:
     if info.type in (int, dict):
         read, name = partial(read_literal, info.type), info.type.__name__.upper()
         return tyro.constructors.PrimitiveConstructorSpec(1, name, read, lambda _: True, lambda value: [str(value)])
+    return None
 
 
 def parse_args(argv: list[str]) -> Args:
@@ -1018,11 +1042,15 @@ def stop(number: int, _: Any) -> None:
 def main(argv: list[str] | None = None) -> None:
     args = parse_args(sys.argv[1:] if argv is None else argv)
     sys.path.append(os.getcwd())  # where --env-id module:Name-v0 expects the module
-    for number in signal.Signals:
-        if number.name in ("SIGINT", "SIGTERM", "SIGHUP") and signal.getsignal(number) != signal.SIG_IGN:  # nohup
-            signal.signal(number, stop)
+    signal.signal(signal.SIGINT, stop)
+    signal.signal(signal.SIGTERM, stop)
+    if sys.platform != "win32" and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # nohup keeps its effect
+        signal.signal(signal.SIGHUP, stop)
     try:
-        (evaluate if args.evaluate else train)(args)
+        if args.evaluate:
+            evaluate(args)
+        else:
+            train(args)
     except RunError as error:
         sys.exit(f"error: {error}")
 

@@ -116,7 +116,7 @@ class EvalArgs:
 
 @dataclass
 class Args(EvalArgs, RunArgs, PPOArgs, TaskArgs):
-    def __new__(cls, **keywords: Any) -> Any:
+    def __new__(cls, *_: Any, **keywords: Any) -> Any:
         """What is given overrides a checkpoint's settings. All at once is dataclasses.replace, which means none."""
         args: Any = super().__new__(cls)
         args.given = set(keywords) if len(keywords) < len(fields(cls)) else set()
@@ -163,6 +163,8 @@ def make_bare_env(env_id: str, settings: dict) -> gym.Env:
     try:
         return gym.make(env_id, **settings)
     except Exception as error:
+        if re.match(r"ALE/|\w+NoFrameskip", env_id):
+            raise RunError("Atari games need ppo_atari.py") from error
         bad_argument = settings and (":" not in env_id or "unexpected keyword" in str(error))
         if bad_argument or isinstance(error, gym.error.Error | ModuleNotFoundError):
             raise RunError(f"cannot make {env_id} with {settings}: {error}") from error
@@ -288,13 +290,14 @@ class Agent(nn.Module):
         self.actor = nn.Sequential(*hidden_layers(sizes), policy_head)
         self.critic = nn.Sequential(*hidden_layers(sizes), orthogonal(nn.Linear(sizes[-1], 1), 1.0))
 
-    def policy_and_value(self, obs: Tensor) -> tuple[Distribution, Tensor]:
+    def policy_and_value(self, obs: Tensor, acting: bool = False) -> tuple[Distribution, Any]:
         """The only policy there is: the rollout, the update and evaluation all call it."""
         features = self.trunk(obs)
+        values = None if acting else self.critic(features).squeeze(-1)  # [B]
         # With both concentrations above 1, a Beta density has one peak and is finite at its ends.
         alpha, beta = (nn.functional.softplus(self.actor(features)) + 1).chunk(2, -1)  # each [B, K]
         policy = Independent(Beta(alpha, beta, validate_args=False), 1, validate_args=False)  # sums over K
-        return policy, self.critic(features).squeeze(-1)  # [B]
+        return policy, values
 
     def preprocess(self, obs: np.ndarray, learn: bool = False) -> np.ndarray:
         if self.norm_obs:  # [practice]
@@ -399,15 +402,15 @@ class Batch(NamedTuple):
 
 
 def act(agent: Agent, obs: Tensor) -> Tensor:
-    return agent.policy_and_value(obs)[0].sample()
+    return agent.policy_and_value(obs, acting=True)[0].sample()
 
 
-@torch.no_grad()
 def collect(envs: Any, agent: Agent, obs: np.ndarray, step: int, args: Args) -> tuple:
     """Play T steps. Returns arrays [T, N, ...] of whole transitions, the next obs, and the episodes that ended."""
     transitions, ends, device = [], [], agent.device
     for _ in range(args.num_steps):
-        actions = maybe_compile(act, args)(agent, torch.as_tensor(obs, device=device)).numpy(force=True)
+        with torch.inference_mode():
+            actions = maybe_compile(act, args)(agent, torch.as_tensor(obs, device=device)).numpy(force=True)
         raw_obs, rewards, terminated, truncated, info = envs.step(agent.to_env(actions))
         check_finite(raw_obs, "observation", step + args.num_envs)
         check_finite(rewards, "reward", step + args.num_envs)
@@ -580,8 +583,8 @@ def learn(args: Args, saved: dict | None = None) -> Generator[Iteration, None, N
                 policy, values = agent.policy_and_value(to_rows(observations))
                 log_probs = policy.log_prob(to_rows(actions))
                 _, next_values = agent.policy_and_value(to_rows(successors))
-            grids = [rows.view(-1, args.num_envs).numpy(force=True) for rows in (values, next_values)]
-            advantages = to_rows(compute_gae(rewards, *grids, terminated, truncated, args.gamma, args.gae_lambda))
+            now, then = torch.stack([values, next_values]).view(2, *rewards.shape).numpy(force=True)
+            advantages = to_rows(compute_gae(rewards, now, then, terminated, truncated, args.gamma, args.gae_lambda))
             returns = advantages + values
             batch = Batch(to_rows(observations), to_rows(actions), log_probs, values, advantages, returns)
 
@@ -589,7 +592,7 @@ def learn(args: Args, saved: dict | None = None) -> Generator[Iteration, None, N
             logs = {"charts/learning_rate": float(optimizer.param_groups[0]["lr"])}  # add any number: it gets a curve
             history = list(update(agent, optimizer, batch, args))
             losses = {name: fmean(figures[name] for figures in history) for name in history[0]}
-            logs["losses/explained_variance"] = 1 - advantages.var() / returns.var()
+            logs["losses/explained_variance"] = float(1 - advantages.var() / returns.var())
             yield Iteration(step, agent, kept, [end[:3] for end in ends], [end[3] for end in ends], losses, logs, batch)
 
 
@@ -662,7 +665,9 @@ def train(args: Args) -> Summary:
         say(f"{args.env_id} on {agent.device}: step {step} of {last_step}, in {folder}")
         say(f"{latest['spaces']['observations']} is {'read by a convolution' if agent.pixels else 'flattened'}")
         say_what_differs(saved, agent)
-        bar = stack.enter_context(tqdm(initial=step, total=last_step, unit="step", disable=None))
+        if "<unsaved " in repr([latest["settings"], latest["kept"]]):
+            say(f"Warning: a checkpoint cannot hold all of {latest['settings']} and {list(latest['kept'])}")
+        bar = tqdm(initial=step, total=last_step, unit="step", disable=False if "ipykernel" in sys.modules else None)
         try:
             while step < stop_at:
                 step, *_ = iteration = next(iterations)
@@ -678,9 +683,11 @@ def train(args: Args) -> Summary:
                     film(replace(args, resume=None, evaluate=folder, eval_episodes=1))
         finally:
             save(folder, latest, best)
+            bar.close()
             say(f"Saved at step {latest['global_step']}, with a mean return of {rank(latest)[1]:g}")
             if latest["global_step"] < last_step:
-                say(f"To carry on: {shlex.join(['python', globals().get('__file__', ''), f'--resume={folder}'])}")
+                script = globals().get("__file__", f"{SCRIPT}.py")  # a notebook has none
+                say("To carry on:\n" + shlex.join([sys.executable, script, f"--resume={folder}"]))
     return Summary(step, [row[1] for row in log.episodes], [row[2] for row in log.episodes], latest["losses"], folder)
 
 
@@ -704,7 +711,7 @@ class Log:
         self.table, self.step, self.time = folder / "episodes.csv", start["global_step"], time.monotonic()
         with writing(folder), explain(filelock.Timeout, f"another process is training in {folder}"):
             stack.enter_context(filelock.FileLock(folder / ".lock", timeout=0))
-        if not args.resume and (any(folder.glob("*.pt")) or self.table.exists()):
+        if not args.resume and any((folder / name).exists() for name in ("checkpoint.pt", "best.pt", "episodes.csv")):
             raise RunError(f"{folder} already holds a run: --resume it, or choose another --run-dir")
         self.tracker = start_tracking(args, folder, start, stack) if args.track else None
         with explain(ValueError, f"{self.table} is not as the run wrote it"):
@@ -712,7 +719,8 @@ class Log:
             rows = [line.split(",") for line in lines[: start["num_episodes"]]]  # a killed run logged more
             self.episodes = [(int(step), float(score), int(length)) for step, score, length in rows]
         write_whole(self.table, format_rows(self.episodes, header=True))
-        self.writer = stack.enter_context(SummaryWriter(str(folder), purge_step=self.step + 1))
+        self.writer = SummaryWriter(str(folder), purge_step=self.step + 1)
+        stack.callback(writing(folder)(self.writer.close))
 
     def record(self, iteration: Iteration) -> None:
         step, scores = iteration.global_step, [row[1] for row in iteration.episodes]
@@ -811,7 +819,9 @@ def to_plain(value: Any) -> Any:
         return {to_plain(key): to_plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return (list if isinstance(value, list) else tuple)(map(to_plain, value))
-    return value if type(value) in (bool, int, float, str, type(None)) else f"<unsaved {type(value).__name__}>"
+    if type(value) in (bool, int, float, str, type(None)):
+        return value
+    return str(value) if isinstance(value, Path) else f"<unsaved {type(value).__name__}>"
 
 
 def rank(checkpoint: dict) -> tuple[int, float]:
@@ -822,7 +832,9 @@ def rank(checkpoint: dict) -> tuple[int, float]:
 def save(folder: Path, latest: dict, best: dict) -> float:
     """best.pt is the latest state too, unless an earlier one led it by four standard errors. Returns the time."""
     then, now = best["recent_returns"], latest["recent_returns"]
-    leads = len(now) == 100 and fmean(then) - fmean(now) > 4 * np.sqrt((np.var(then) + np.var(now)) / 100)
+    leads = len(then) > len(now)  # a kill came between the two files
+    if len(then) == len(now) > 1:
+        leads = fmean(then) - fmean(now) > 4 * np.sqrt((np.var(then) + np.var(now)) / len(now))
     for name, checkpoint in [("best.pt", best if leads else latest), ("checkpoint.pt", latest)]:
         torch.save(checkpoint, data := BytesIO())
         write_whole(folder / name, data.getvalue())
@@ -870,7 +882,8 @@ def load_agent(path: str | Path, device: str = "cpu", **settings: Any) -> tuple[
     """A saved agent, ready for agent.predict(obs), and its settings, ready for make_env(args)."""
     args = resolve_args(Args(evaluate=Path(path), device=device, **settings))
     with make_env(args) as env:
-        return restore_agent(args, env)[0], replace(args, evaluate=None)
+        agent, _ = restore_agent(args, env)
+    return agent, replace(args, evaluate=None)
 
 
 def restore_agent(args: Any, env: gym.Env) -> tuple[Agent, int]:
@@ -893,25 +906,29 @@ def evaluate(args: Any) -> list[float]:
             path = folder / f"videos/eval-{step:09d}-{mode}-seed{args.seed}-{number}.mp4"
             with open_video(path, env) if args.capture_video else nullcontext() as video:
                 results.append(play(env, agent, args, seed, video))
-    returns, lengths, infos = zip(*results, strict=True)
+    returns, capped, infos = zip(*results, strict=True)
     score = f"mean return {np.mean(returns):g}, standard deviation {np.std(returns):g}"
     say(f"{args.env_id} at step {step}: {score}, over {len(returns)} episodes with {mode} actions")
     for name in {"is_success", "success"} & set().union(*infos):
         say(f"Success rate: {fmean(bool(info.get(name)) for info in infos):.0%}")
-    if capped := lengths.count(args.eval_max_steps):
-        say(f"{capped} of them were cut off at --eval-max-steps")
+    if any(capped):
+        say(f"{sum(capped)} of them were cut off at a cap (--eval-max-steps is {args.eval_max_steps})")
     return list(returns)
 
 
-def play(env: gym.Env, agent: Agent, args: Args, seed: int, video: Any) -> tuple[float, int, dict]:
-    env = Tidy(gym.wrappers.TimeLimit(env, args.eval_max_steps))
+def play(env: Any, agent: Agent, args: Args, seed: int, video: Any) -> tuple[float, bool, dict]:
+    """An episode's raw return, whether a cap ended it, and the numbers in its last info."""
     rng = None if args.deterministic else np.random.default_rng([seed, 1])
-    obs, info = env.reset(seed=seed)
-    while not info:
+    env = Tidy(env)
+    obs, _ = env.reset(seed=seed)
+    for step in range(args.eval_max_steps):
+        check_finite(flatten(env.observation_space, obs), "observation", step)
         if video:
             video.append_data(env.render())
         obs, *_, info = env.step(agent.predict(obs, rng))
-    return info["episode"]
+        if info:
+            return info["episode"][0], False, info["episode"][2]
+    return np.asarray(env.get_wrapper_attr("episode_returns")).item(), True, {}
 
 
 @contextmanager
@@ -925,7 +942,8 @@ def open_video(path: Path, env: gym.Env) -> Iterator[Any]:
 
 
 def film(args: Args) -> None:
-    with torch.random.fork_rng(), ExitStack() as stack:  # so that it changes nothing that is learnt
+    gpus = range(torch.cuda.device_count() if torch.cuda.is_initialized() else 0)
+    with torch.random.fork_rng(gpus), ExitStack() as stack:  # so that it changes nothing that is learnt
         stack.callback(random.setstate, random.getstate())
         stack.callback(np.random.set_state, np.random.get_state())
         try:
@@ -966,9 +984,10 @@ def resolve_args(args: Any) -> Args:
 
 def inherit(args: Args, source: Path, given: set[str]) -> None:
     saved = load_checkpoint(source)["settings"]
-    package = re.split("[.:]", saved["env_id"])[0]
-    if "env_id" not in given and any(source.is_relative_to(Path(root, package).resolve()) for root in sys.path):
-        raise RunError(f"{saved['env_id']} may be code that came with the checkpoint: if you trust it, give --env-id")
+    package, *rest = re.split("[.:]", saved["env_id"])
+    spec = "env_id" not in given and rest and package not in sys.modules and find_spec(package)
+    if spec and any(source.is_relative_to(Path(root).resolve()) for root in spec.submodule_search_locations or ()):
+        raise RunError(f"{saved['env_id']} is code that came with the checkpoint: if you trust it, give --env-id")
     if "env_id" not in given or args.env_id == saved["env_id"]:
         args.env_kwargs = saved["env_kwargs"] | args.env_kwargs
     names = get_names(Args) - given - {"env_kwargs"}
@@ -976,11 +995,17 @@ def inherit(args: Args, source: Path, given: set[str]) -> None:
         names -= {"cuda", "env_backend", "capture_video"}
     elif not args.resume:
         names -= get_names(PPOArgs, RunArgs) | {"seed", "exp_name"}
-    vars(args).update({name: saved[name] for name in names & saved.keys()})
+    for option in fields(args):
+        if option.name in names & saved.keys():
+            value = saved[option.name]
+            setattr(args, option.name, Path(value) if value and "Path" in str(option.type) else value)
     refuse([name for name in saved if "<unsaved " in repr(vars(args).get(name))], "could not be saved: pass it again")
     if args.resume:
         refuse(saved.keys() - get_names(Args), "would be lost: resume with the script that has it")
-        refuse(find_changes(args, saved) & get_names(TaskArgs), "cannot change on --resume")
+        for name in find_changes(args, saved) & get_names(TaskArgs):
+            refuse([name], f"cannot change on --resume, from {saved[name]} to {getattr(args, name)}")
+    elif args.env_id != saved["env_id"]:
+        say(f"The agent was trained on {saved['env_id']}, and now plays {args.env_id}")
 
 
 def check_args(args: Args) -> None:
@@ -998,17 +1023,20 @@ def check_args(args: Args) -> None:
     require("policy_bias", np.isfinite, "must be finite")
     require("gamma gae_lambda", lambda x: 0 <= x <= 1, "must be from 0 to 1")
     require("eval_episodes", lambda x: 0 < x <= 10**6, "must be from 1 to a million")
+    require("env_id", re.compile(r"(\w[^:]*:)?[^:]+").fullmatch, "must look like Name-v0 or module:Name-v0")
     require("resume", lambda x: x.is_dir() and args.run_dir in (None, x), "takes a run's folder: try --init-from")
     batch = f"the batch of {args.batch_size} (--num-envs times --num-steps)"
     require("total_timesteps", lambda x: x >= args.batch_size, f"is less than {batch}")
     require("num_minibatches", lambda x: args.batch_size % x == 0 and x < args.batch_size, f"cannot split {batch}")
     with explain(Exception, f"--device {args.device} cannot be used"):
         torch.zeros(1, device=args.device).cpu()
-    needed = 10**4 * args.num_envs + 1000 * args.batch_size + 64 * sum(a * b for a, b in pairwise(args.hidden_sizes))
-    with explain((MemoryError, ValueError), "too large for memory: lower --num-envs, --num-steps or --hidden-sizes"):
-        np.empty(needed, np.uint8)
+    if not args.evaluate:
+        refuse(find_changes(args, {"eval_episodes": Args.eval_episodes, "render": False}), "needs --evaluate")
+        weights = sum(inputs * outputs for inputs, outputs in pairwise(args.hidden_sizes))
+        with explain((MemoryError, ValueError), "lower --num-envs, --num-steps or --hidden-sizes"):
+            np.empty(10**4 * args.num_envs + 200 * args.batch_size + 64 * weights, np.uint8)
     display = sys.platform != "linux" or os.getenv("DISPLAY") or os.getenv("WAYLAND_DISPLAY")
-    require("render", lambda x: not x or display and args.evaluate, "needs --evaluate and a display")
+    require("render", lambda x: not x or (display and not args.capture_video), "needs a display, and no video")
     if args.capture_video:  # find out now, not hours in
         if not display:
             os.environ.setdefault("MUJOCO_GL", "egl")
@@ -1032,6 +1060,7 @@ def literal_rule(info: Any) -> Any:
     if info.type in (int, dict):
         read, name = partial(read_literal, info.type), info.type.__name__.upper()
         return tyro.constructors.PrimitiveConstructorSpec(1, name, read, lambda _: True, lambda value: [str(value)])
+    return None
 
 
 def parse_args(argv: list[str]) -> Args:
@@ -1054,11 +1083,15 @@ def stop(number: int, _: Any) -> None:
 def main(argv: list[str] | None = None) -> None:
     args = parse_args(sys.argv[1:] if argv is None else argv)
     sys.path.append(os.getcwd())  # where --env-id module:Name-v0 expects the module
-    for number in signal.Signals:
-        if number.name in ("SIGINT", "SIGTERM", "SIGHUP") and signal.getsignal(number) != signal.SIG_IGN:  # nohup
-            signal.signal(number, stop)
+    signal.signal(signal.SIGINT, stop)
+    signal.signal(signal.SIGTERM, stop)
+    if sys.platform != "win32" and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # nohup keeps its effect
+        signal.signal(signal.SIGHUP, stop)
     try:
-        (evaluate if args.evaluate else train)(args)
+        if args.evaluate:
+            evaluate(args)
+        else:
+            train(args)
     except RunError as error:
         sys.exit(f"error: {error}")
 
