@@ -8,9 +8,8 @@ from pathlib import Path
 
 import tyro
 
-from benchmark import BenchmarkError
-from benchmark.cli import run_command
-from benchmark.comparison import Runs, check_request, write_comparison
+from benchmark import BenchmarkError, run_command
+from benchmark.draw import Runs, check_request, write_comparison
 from benchmark.provenance import list_jobs
 from benchmark.results import SETUP, read_results
 from benchmark.runner import DEFAULT_OPTIONS, RunFlags, train

@@ -11,7 +11,6 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
 from benchmark.estimates import Estimate
-from benchmark.readers import Reference
 from benchmark.results import Result
 from benchmark.suites import file_name
 
@@ -46,6 +45,14 @@ class Plot:
         self.axes.xaxis.set_major_formatter(EngFormatter(sep=""))
         self.axes.grid(alpha=0.3)
 
+    def add_curve(self, label: str, curve: np.ndarray, style: str, colour: int, bold: bool = False) -> None:
+        """Rows of step and mean. A third column, the spread, is drawn as a band."""
+        steps, mean, *spreads = curve.T
+        self.axes.plot(steps, mean, style, color=f"C{colour}", linewidth=2.5 if bold else 1.5, label=label)
+        for spread in spreads:
+            alpha = 0.2 if bold else 0.07
+            self.axes.fill_between(steps, mean - spread, mean + spread, color=f"C{colour}", alpha=alpha, linewidth=0)
+
     def add_seeds(self, name: str, results: list[Result], number: int) -> None:
         """The mean over seeds in a band of one standard deviation, at the steps that every seed has."""
         curves = [dict(result.curve.tolist()) for result in results if len(result.curve)]
@@ -53,21 +60,11 @@ class Plot:
             return
         steps = sorted(set(curves[0]).intersection(*curves))
         scores = np.array([[curve[step] for step in steps] for curve in curves])
-        mean, spread = scores.mean(0), scores.std(0)
         label = f"{name}, {len(curves)} seed{'s' * (len(curves) > 1)}"
         label += "" if all(result.finished for result in results) else ", partial"
         label += ", stale" if any(result.stale for result in results) else ""
-        colour, style = f"C{number % 10}", ["-", "--", ":"][number // 10 % 3]
-        self.axes.plot(steps, mean, style, color=colour, linewidth=2.5, label=label)
-        self.axes.fill_between(steps, mean - spread, mean + spread, color=colour, alpha=0.2, linewidth=0)
-
-    def add_reference(self, reference: Reference, number: int) -> None:
-        """A line through its milestones, or a dot if it has only one."""
-        steps, mean, *spreads = reference.curve.T
-        colour, style = f"C{2 + number % 8}", "--" if len(steps) > 1 else "o"
-        self.axes.plot(steps, mean, style, color=colour, linewidth=1.5, label=reference.label)
-        for spread in spreads:
-            self.axes.fill_between(steps, mean - spread, mean + spread, color=colour, alpha=0.07, linewidth=0)
+        style = ["-", "--", ":"][number // 10 % 3]
+        self.add_curve(label, np.c_[steps, scores.mean(0), scores.std(0)], style, number % 10, bold=True)
 
     def save(self, folder: Path) -> str:
         """Write the picture, and return the Markdown that shows it."""

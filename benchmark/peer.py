@@ -4,9 +4,7 @@ python -m benchmark.peer ppo_discrete --env-id Acrobot-v1 --run-dir runs/sb3
 python -m benchmark.peer defaults --env-id Acrobot-v1 --total-timesteps 100000 --run-dir runs/sb3-defaults
 """
 
-import argparse
 import importlib
-import json
 import re
 import sys
 from datetime import datetime
@@ -17,12 +15,14 @@ from typing import Any
 
 import gymnasium as gym
 import torch
+import tyro
 from stable_baselines3 import PPO
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.env_util import make_atari_env, make_vec_env
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv, VecFrameStack, VecNormalize
 
 from benchmark import SCRIPTS, BenchmarkError
+from benchmark.results import note_origin
 
 # Any flag that is in neither of these is refused, so that one added to a script cannot be ignored here.
 HONOURED = {
@@ -49,14 +49,10 @@ def check_flags(args: Any, words: list[str]) -> None:
             raise BenchmarkError(f"Stable-Baselines3's PPO cannot honour {flag} here: leave it out")
 
 
-def choose_backend(args: Any) -> str:
-    return "workers" if args.env_backend == "workers" else "serial"
-
-
 def make_peer_envs(script: ModuleType, args: Any) -> VecEnv:
     # It seeds its environments seed + i, so seeds are spread out to keep its runs independent.
     settings = {"n_envs": args.num_envs, "seed": 1000 * args.seed, "env_kwargs": args.env_kwargs}
-    settings["vec_env_cls"] = SubprocVecEnv if choose_backend(args) == "workers" else DummyVecEnv
+    settings["vec_env_cls"] = SubprocVecEnv if args.env_backend == "workers" else DummyVecEnv
     if script.SCRIPT == "ppo_atari":
         env_id = args.env_id if ":" in args.env_id else f"ale_py:{args.env_id}"
         settings["env_kwargs"] = args.env_kwargs | {"frameskip": 1}  # as in ours: the wrappers do the skipping
@@ -138,29 +134,23 @@ def train_like(script: ModuleType, words: list[str]) -> None:
     folder = Path(args.run_dir or Path("runs", re.sub(r"[^\w.-]", "_", name))).expanduser()
     stop_at = ceil(args.stop_at / args.batch_size) * args.batch_size if args.stop_at else inf
     model.learn(args.total_timesteps // args.batch_size * args.batch_size, EpisodeLog(folder, stop_at))
-    setup = {"device": str(model.device), "precision": "float32", "backend": choose_backend(args)}
-    (folder / "setup.json").write_text(json.dumps(setup), encoding="utf-8")
+    backend = "workers" if args.env_backend == "workers" else "serial"
+    note_origin(folder, {"device": str(model.device), "precision": "float32", "backend": backend})
     print(f"Stable-Baselines3 with {script.SCRIPT}'s settings: {model.num_timesteps} steps, in {folder}")
 
 
-def train_at_defaults(words: list[str]) -> None:
+def train_at_defaults(
+    env_id: str, run_dir: Path, total_timesteps: float = 1e9, seed: int = 1, device: str = "auto"
+) -> None:
     """Imports none of our scripts, so that its start-up time is its own."""
-    parser = argparse.ArgumentParser("python -m benchmark.peer defaults")
-    parser.add_argument("--env-id", required=True)
-    parser.add_argument("--run-dir", type=Path, required=True)
-    parser.add_argument("--total-timesteps", type=float, default=1e9)
-    parser.add_argument("--seed", type=int, default=1)
-    parser.add_argument("--device", default="auto")
-    args = parser.parse_args(words)
-    model = PPO("MlpPolicy", args.env_id, seed=args.seed, device=args.device)
-    model.learn(int(args.total_timesteps), EpisodeLog(args.run_dir))
+    PPO("MlpPolicy", env_id, seed=seed, device=device).learn(int(total_timesteps), EpisodeLog(run_dir))
 
 
 def main(words: list[str]) -> None:
     name = words[0].removesuffix(".py") if words else ""
     try:
         if name == "defaults":
-            train_at_defaults(words[1:])
+            tyro.cli(train_at_defaults, args=words[1:])
         elif name in SCRIPTS:
             train_like(importlib.import_module(name), words[1:])
         else:

@@ -1,20 +1,22 @@
 """Draw a suite's table and plots from stored results, without training: python -m benchmark.report classic"""
 
+import re
 import sys
+import tomllib
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import tyro
 
-from benchmark import BenchmarkError
-from benchmark.cli import run_command
+from benchmark import BenchmarkError, run_command
 from benchmark.estimates import estimate_mean
 from benchmark.pages import Plot, escape, format_interval, format_number, format_table
 from benchmark.provenance import list_jobs
-from benchmark.readers import PUBLISHED, Reference, read_overlays, read_published, without_version
-from benchmark.results import SETUP, STORED, Result, read_results
-from benchmark.suites import SUITES, Task, read_suite
+from benchmark.results import SETUP, STORED, Result, read_results, read_table
+from benchmark.suites import SUITES, Task, file_name, read_suite
 
+PUBLISHED = tomllib.loads(Path(__file__).with_name("published.toml").read_text(encoding="utf-8"))
 PEER = "SB3, our settings"
 SLACK = 1.03  # a source's last milestone may lie just past our last step
 HEADER = ["Task", "Steps", "Score", "Share of milestones", "Best published", PEER, "Target", "Verdict"]
@@ -25,6 +27,39 @@ METHOD = (
     "both are counted from a random policy's. Each source's task version is in brackets. SB3 is Stable-Baselines3; "
     "our settings were not chosen for it. A stale result was made by other code than today's, and passes nothing."
 )
+
+
+class Reference(NamedTuple):
+    label: str
+    curve: np.ndarray  # rows of step and mean, and for an overlay the spread
+    metric: str = ""
+
+
+def without_version(name: str) -> str:
+    return re.sub(r"-v\d+$", "", name)
+
+
+def read_published(env_id: str) -> list[Reference]:
+    """Matched by name alone, since most were made on older versions of a task. The label says which."""
+    return [
+        Reference(f"{source['name']} ({version.rpartition('-')[2]})", np.array(points), source["metric"])
+        for source in PUBLISHED["sources"].values()
+        for version, points in source["curves"].items()
+        if without_version(version) == without_version(env_id)
+    ]
+
+
+def read_overlays(env_id: str, files: list[Path], folder: Path) -> dict[Path, Reference]:
+    """Those of the folder's files that are named Task-vN.csv, whatever the version or case."""
+    overlays, task = {}, without_version(file_name(env_id).lower())
+    for path in files:
+        if without_version(path.stem.lower()) == task and path.suffix.lower() in (".csv", ".tsv"):
+            curve = read_table(path, ["step", "mean_return", "std_return"])
+            if not len(curve):
+                raise BenchmarkError(f"{path} has no rows under its header")
+            label = path.relative_to(folder).with_suffix("").as_posix()
+            overlays[path] = Reference(label, curve[curve[:, 0].argsort()])
+    return overlays
 
 
 def list_scores(results: list[Result]) -> list[float]:
@@ -106,8 +141,8 @@ def plot_task(task: Task, ours: list[Result], peer: list[Result], references: li
     end = task.steps if finished else min(task.steps, 2 * max(result.reached for result in ours))
     plot.add_seeds("Ours", ours, 0)
     plot.add_seeds(PEER, peer, 1)
-    for number, reference in enumerate(cut_references(references, end)):
-        plot.add_reference(reference, number)
+    for number, (label, curve, _) in enumerate(cut_references(references, end)):
+        plot.add_curve(label, curve, "--" if len(curve) > 1 else "o", 2 + number % 8)  # a lone figure is a dot
     if finished:
         plot.axes.axhline(task.target, color="grey", linestyle=":", label="Target")
     plot.axes.set_xlim(right=SLACK * end)

@@ -4,17 +4,12 @@ from pathlib import Path
 
 import tyro
 
-from benchmark import BenchmarkError
-from benchmark.cli import run_command
+from benchmark import BenchmarkError, run_command
 from benchmark.provenance import list_jobs
 from benchmark.report import write_report
 from benchmark.results import read_results
 from benchmark.runner import DEFAULT_OPTIONS, RunFlags, train
-from benchmark.suites import SUITES, Job, read_suite
-
-
-def is_stale_atari_result(folder: Path, job: Job) -> bool:
-    return any(result.stale and result.in_same_weights_record for result in read_results(folder, [job]))
+from benchmark.suites import SUITES, read_suite
 
 
 def main(
@@ -45,8 +40,8 @@ def main(
     jobs = [job for task in chosen for job in list_jobs(task)]
     if peer:
         jobs += [job for task in chosen for job in list_jobs(task, peer=True)]
-    spared = [job for job in jobs if not rerun_stale and is_stale_atari_result(folder, job)]
-    if spared:
+    stale = [job for job in jobs for old in read_results(folder, [job]) if old.stale and old.in_same_weights_record]
+    if spared := [] if rerun_stale else stale:
         print("Atari's stored results are stale. See benchmark/same_weights.toml, or train them with --rerun-stale.")
     failures = train([job for job in jobs if job not in spared], runs, folder, options)
     # The report on disk covers the whole suite; the exit status, only what was asked for.

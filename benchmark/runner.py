@@ -1,7 +1,6 @@
 """Carries jobs forward, each in a process of its own, here or on Slurm, and stores their curves as far as they get."""
 
 import argparse
-import json
 import os
 import signal
 import subprocess
@@ -20,8 +19,7 @@ from tqdm import tqdm
 
 from benchmark import BenchmarkError, child_variables
 from benchmark.provenance import describe_machine, hash_code
-from benchmark.readers import read_checkpoint, read_episodes
-from benchmark.results import Result, last_100_curve, read_results, write_result
+from benchmark.results import ORIGIN, note_origin, read_results, read_run_folder, store_run
 from benchmark.suites import Job
 
 
@@ -72,25 +70,24 @@ def train(jobs: list[Job], runs: Path, results: Path, options: RunOptions) -> in
     outcomes = run_on_slurm(waiting, place, options) if options.slurm_partition else run_here(waiting, place, workers)
     failures = 0
     for job, status in tqdm(outcomes, total=len(waiting), unit="run", disable=None):
-        tqdm.write(f"{job.name}: " + (explain_failure(place.log(job)) if status else "done"))
+        log = place.log(job)
+        last = log.read_text(encoding="utf-8", errors="replace").splitlines()[-1:] if log.exists() else []
+        tqdm.write("\n  ".join([f"{job.name}: failed, see {log}", *last]) if status else f"{job.name}: done")
         failures += status != 0
     return failures
 
 
-def explain_failure(log: Path) -> str:
-    last = log.read_text(encoding="utf-8", errors="replace").splitlines()[-1:] if log.exists() else []
-    return "\n  ".join([f"failed, see {log}", *last])
-
-
 def execute(job: Job, place: Workplace) -> int:
     """Start or resume the job, store its result, and return its exit status."""
-    job.folder(place.runs).mkdir(parents=True, exist_ok=True)
+    folder = job.folder(place.runs)
+    folder.mkdir(parents=True, exist_ok=True)
     with place.log(job).open("a", encoding="utf-8") as log:
         try:
             command = [sys.executable, *job.program, *prepare_start(job, place)]
             variables = child_variables(OMP_NUM_THREADS=str(place.threads), PYTHONIOENCODING="utf-8")
             status = subprocess.call(command, stdout=log, stderr=log, env=variables)
-            store(job, place, status)
+            if (folder / "checkpoint.pt").exists() or (job.peer and status == 0):
+                store_run(job, folder, place.results)
         except (BenchmarkError, OSError) as error:  # into the log, which is where the user is sent, also from a cluster
             print(f"error: {error}", file=log)
             return 1
@@ -103,45 +100,18 @@ def prepare_start(job: Job, place: Workplace) -> list[str]:
     if hash_code(job.task, job.peer) != job.code:
         raise BenchmarkError(f"{job.task.script} or its task was edited after the command began; run it again")
     if job.peer:  # it keeps no checkpoint, and starts again
-        for name in ("episodes.csv", "origin.json"):
+        for name in ("episodes.csv", ORIGIN):
             (folder / name).unlink(missing_ok=True)
     note_origin(folder, describe_machine())
     flags = [*job.flags, f"--run-dir={folder}"]
     if (folder / "checkpoint.pt").exists():
-        note_origin(folder, read_checkpoint(folder)["setup"])  # a piece that was killed has not noted its own
+        note_origin(folder, read_run_folder(folder).setup)  # a piece that was killed has not noted its own
         parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
         parser.add_argument("--init-from", "--init_from")  # left out, since a resumed run has weights of its own
         flags = [*parser.parse_known_args(job.flags)[1], f"--resume={folder}"]
     if not job.peer and place.stop_at and place.stop_at < job.task.steps:
         flags.append(f"--stop-at={place.stop_at}")
     return flags
-
-
-def note_origin(folder: Path, facts: dict[str, str]) -> dict[str, str]:
-    """Add facts to those of the run's earlier pieces, and return them all, with each value that one has had."""
-    path = folder / "origin.json"
-    origin = json.loads(path.read_text(encoding="utf-8")) if path.exists() else {}
-    for name, value in facts.items():
-        origin[name] = list(dict.fromkeys([*origin.get(name, []), str(value)]))
-    temporary = path.with_suffix(".tmp")
-    temporary.write_text(json.dumps(origin), encoding="utf-8")
-    temporary.replace(path)
-    return {name: "; ".join(values) for name, values in origin.items()}
-
-
-def store(job: Job, place: Workplace, status: int) -> None:
-    folder, steps = job.folder(place.runs), job.task.steps
-    if job.peer and status == 0:
-        reached, count, finished = steps, None, True
-        setup = json.loads((folder / "setup.json").read_text(encoding="utf-8"))
-    elif (folder / "checkpoint.pt").exists() and (saved := read_checkpoint(folder))["global_step"]:
-        reached, count, setup = saved["global_step"], saved["num_episodes"], saved["setup"]
-        finished = reached >= steps or reached + saved["batch_size"] > (job.task.schedule or steps)
-    else:
-        return
-    notes = {"command": job.command, "code": job.code, **note_origin(folder, setup), "steps": str(reached)}
-    notes["status"] = "finished" if finished else "partial"
-    write_result(place.results, job, Result(notes, last_100_curve(read_episodes(folder, count), steps, reached)))
 
 
 def stop_children() -> list[psutil.Process]:

@@ -4,7 +4,7 @@ from dataclasses import replace
 from statistics import median
 from typing import Literal
 
-from benchmark.cli import run_command
+from benchmark import run_command
 from benchmark.pages import format_table
 from benchmark.provenance import describe_machine
 from benchmark.speed import WORKLOADS, Workload

@@ -12,8 +12,7 @@ from typing import Literal
 
 import psutil
 
-from benchmark import BenchmarkError
-from benchmark.cli import run_command
+from benchmark import BenchmarkError, run_command
 from benchmark.pages import format_table
 from benchmark.provenance import describe_machine
 from benchmark.timing import Trial, race_to_score, run_trial

@@ -11,8 +11,7 @@ import tyro
 pytest.importorskip("matplotlib")
 pytest.importorskip("scipy")
 
-from benchmark import ROOT, BenchmarkError, compare, draw, pages
-from benchmark.cli import run_command
+from benchmark import ROOT, BenchmarkError, compare, draw, pages, run_command
 from benchmark.suites import Job, Task
 
 COMMON = ["--tasks", "CartPole-v1", "--steps", "2.56e2", "--seeds", "1", "--workers", "1"]

@@ -8,7 +8,7 @@ pytest.importorskip("scipy")
 
 from benchmark import BenchmarkError, pages, report
 from benchmark.provenance import list_jobs
-from benchmark.readers import Reference, read_overlays, read_published
+from benchmark.report import Reference, read_overlays, read_published
 from benchmark.results import Result, last_100_curve, read_results, write_result
 from benchmark.suites import read_suite
 
