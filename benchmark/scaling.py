@@ -1,49 +1,53 @@
 """Time the scripts at ten times the environments, and with workers, on an idle machine: python -m benchmark.scaling"""
 
+import time
 from dataclasses import replace
-from statistics import median
-from typing import Literal
+from typing import Any, Literal
+
+import gymnasium as gym
 
 from benchmark import run_command
 from benchmark.pages import format_table
 from benchmark.provenance import describe_machine
-from benchmark.speed import WORKLOADS, Workload
+from benchmark.timing import COLUMNS, TABLES, Workload, time_in_turns
 
 TaskName = Literal["CartPole", "HalfCheetah", "Breakout"]
 SLOW_TASKS = {"ppo_discrete": "Slow-v0", "ppo_continuous_beta": "SlowContinuous-v0"}
+SECONDS_PER_STEP = 0.002
 
 
-def time_tenfold(name: str, device: str) -> list[str]:
-    small = WORKLOADS[name]
-    large = replace(small, num_envs=10 * small.num_envs, iterations=max(2, small.iterations // 3))
-    trials = [workload.time(f"--device {device}") for workload in (small, large)]
-    times = " to ".join(f"{1e6 / trial.steps_per_second:,.0f}" for trial in trials)
-    peaks = " to ".join(f"{trial.peak_megabytes:,.0f}" for trial in trials)
-    return [name, f"{small.num_envs} to {large.num_envs}", times, peaks]
+class Slow(gym.Wrapper):
+    """Burns CPU at each step, to stand in for a slow simulator."""
+
+    def step(self, action: Any) -> Any:
+        end = time.process_time() + SECONDS_PER_STEP
+        while time.process_time() < end:
+            pass
+        return self.env.step(action)
 
 
-def time_workers(script: str, device: str) -> list[str]:
-    workload = Workload(script, f"benchmark.slow_simulator:{SLOW_TASKS[script]}", 2, 256, 4, 4, iterations=4)
-    serial, workers = [], []
-    for _ in range(3):
-        serial.append(workload.time(f"--device {device} --env-backend serial").steps_per_second)
-        workers.append(workload.time(f"--device {device} --env-backend workers").steps_per_second)
-    ratio = median(two / one for one, two in zip(serial, workers, strict=True))
-    return [f"{script}.py", f"{median(serial):,.0f}", f"{median(workers):,.0f}", f"{ratio:.2f}"]
+gym.register("Slow-v0", lambda **settings: Slow(gym.make("CartPole-v1", **settings)))
+gym.register("SlowContinuous-v0", lambda **settings: Slow(gym.make("Pendulum-v1", **settings)))
 
 
 def main(device: str = "cpu", tasks: tuple[TaskName, ...] = ("CartPole", "HalfCheetah", "Breakout")) -> int:
-    """Print two Markdown tables. In the first the minibatch count is kept, so minibatches grow tenfold too.
+    """Print Markdown tables. The minibatch count is kept, so minibatches grow tenfold with the environments.
 
     Args:
         device: the torch device
         tasks: which tasks to time
     """
     print("; ".join(describe_machine().values()))
-    header = ["Task", "Environments", "Microseconds a step", "Peak MB"]
-    print("\n" + format_table(header, [time_tenfold(name, device) for name in tasks]), flush=True)
-    header = ["2 ms of CPU a step", "Steps/s, one process", "Steps/s, two workers", "Ratio"]
-    print("\n" + format_table(header, [time_workers(script, device) for script in SLOW_TASKS]))
+    for name in tasks:
+        small = Workload(**TABLES["equal-settings"][name]["workload"]).with_flags(f"--device {device}")
+        large = replace(small, num_envs=10 * small.num_envs, iterations=max(2, small.iterations // 3))
+        sides = {f"`--num-envs {side.num_envs}`": side for side in (small, large)}
+        print("\n" + format_table([name, *COLUMNS], time_in_turns(sides, rounds=1)), flush=True)
+    for script, env_id in SLOW_TASKS.items():
+        flags = f"--env-id benchmark.scaling:{env_id} --num-minibatches 4 --update-epochs 4 --device {device}"
+        slow = Workload(script, flags, num_envs=2, num_steps=256, iterations=4)
+        sides = {f"`{choice}`": slow.with_flags(choice) for choice in ("--env-backend serial", "--env-backend workers")}
+        print("\n" + format_table([f"{script}.py, 2 ms a step", *COLUMNS], time_in_turns(sides, rounds=3)), flush=True)
     return 0
 
 

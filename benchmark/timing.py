@@ -3,10 +3,12 @@
 import math
 import sys
 import time
+import tomllib
 from collections.abc import Generator, Iterable
 from contextlib import closing, suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
-from statistics import fmean
+from statistics import fmean, median
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
@@ -14,6 +16,8 @@ import psutil
 
 from benchmark import BenchmarkError, child_variables
 
+TABLES = tomllib.loads(Path(__file__).with_name("speed.toml").read_text(encoding="utf-8"))
+COLUMNS = ["Ratio (range)", "Steps/s", "Process s: first, median", "Peak MB"]
 WARM_UP = 2  # iterations left out of the steady speed; compilation falls in them
 WINDOW = 20  # episodes whose mean must reach a score
 POLL_SECONDS = 0.02
@@ -29,6 +33,24 @@ class Trial(NamedTuple):
     steps_per_second: float
     process_seconds: float
     peak_megabytes: float
+
+
+@dataclass
+class Workload:
+    script: str
+    flags: str
+    num_envs: int
+    num_steps: int
+    iterations: int  # timed in each trial
+
+    def with_flags(self, flags: str) -> "Workload":
+        return replace(self, flags=f"{self.flags} {flags}")
+
+    def time(self, **variables: str) -> Trial:
+        batch_size = self.num_envs * self.num_steps
+        command = f"{self.script} {self.flags} --num-envs {self.num_envs} --num-steps {self.num_steps}"
+        command += f" --total-timesteps {(WARM_UP + self.iterations) * batch_size}"
+        return summarize(list(watch(command.split(), variables)), batch_size)
 
 
 def watch(command: list[str], variables: dict[str, str], one_core: bool = False) -> Generator[Sighting, None, None]:
@@ -79,10 +101,19 @@ def summarize(sightings: list[Sighting], batch_size: int) -> Trial:
     return Trial(speed, sightings[-1].seconds, max(seen.megabytes for seen in sightings))
 
 
-def run_trial(command: list[str], num_envs: int, num_steps: int, iterations: int, **variables: str) -> Trial:
-    batch_size = num_envs * num_steps
-    sizes = f"--num-envs {num_envs} --num-steps {num_steps} --total-timesteps {(WARM_UP + iterations) * batch_size}"
-    return summarize(list(watch([*command, *sizes.split()], variables)), batch_size)
+def time_in_turns(sides: dict[str, Workload], rounds: int) -> list[list[str]]:
+    """A row for each side: its label, then COLUMNS. Ratios are to the first side's speed in the same round."""
+    with TemporaryDirectory() as cache:  # empty, so that the first round compiles from cold
+        trials = [[side.time(TORCHINDUCTOR_CACHE_DIR=cache) for side in sides.values()] for _ in range(rounds)]
+    by_side = [list(own) for own in zip(*trials, strict=True)]
+    return [[label, *list_speed_cells(own, by_side[0])] for label, own in zip(sides, by_side, strict=True)]
+
+
+def list_speed_cells(trials: list[Trial], baseline: list[Trial]) -> list[str]:
+    ratios = [own.steps_per_second / base.steps_per_second for own, base in zip(trials, baseline, strict=True)]
+    speed, seconds, megabytes = map(median, zip(*trials, strict=True))
+    ratio = "" if trials is baseline else f"**{median(ratios):.2f}** ({min(ratios):.2f} to {max(ratios):.2f})"
+    return [ratio, f"{speed:,.0f}", f"{trials[0].process_seconds:.0f}, {seconds:.0f}", f"{megabytes:,.0f}"]
 
 
 def seconds_to_score(sightings: Iterable[Sighting], score: float, limit: float) -> float:

@@ -7,7 +7,7 @@ import pytest
 pytest.importorskip("matplotlib")
 pytest.importorskip("scipy")
 
-from benchmark import BenchmarkError, speed
+from benchmark import BenchmarkError, scaling, speed, timing
 from benchmark.timing import Sighting, Trial, race_to_score, read_new_episodes, seconds_to_score, summarize, watch
 
 
@@ -44,7 +44,7 @@ def test_a_score_is_reached_when_the_last_20_episodes_first_average_it(batches, 
 
 def test_the_speed_ratio_is_the_median_over_pairs():
     ours, peers = ([Trial(rate, 0, 0) for rate in rates] for rates in ([10, 90, 30], [10, 10, 15]))
-    assert speed.list_speed_cells(ours, peers)[0] == "**2.00** (1.00 to 9.00)"
+    assert timing.list_speed_cells(ours, peers)[0] == "**2.00** (1.00 to 9.00)"
 
 
 def test_a_side_that_is_not_there_in_ten_times_the_others_time_is_reported_as_that():
@@ -80,14 +80,42 @@ def test_a_real_run_is_followed_to_an_easy_score(program):
     assert race_to_score(command, 10, limit=inf) < inf
 
 
-@pytest.mark.parametrize("peer", [False, True], ids=["ours", "peer"])
-def test_a_trial_measures_a_real_process(peer):
-    workload = speed.Workload("ppo_discrete", "benchmark.slow_simulator:Slow-v0", 1, 128, 1, 1, iterations=3)
-    assert workload.time("--device cpu", peer).peak_megabytes > 100
+@pytest.mark.parametrize("script", ["ppo_discrete", "benchmark.peer ppo_discrete"], ids=["ours", "peer"])
+def test_a_trial_measures_a_real_process(script):
+    flags = "--env-id benchmark.scaling:Slow-v0 --num-minibatches 1 --update-epochs 1 --device cpu"
+    assert timing.Workload(script, flags, 1, 128, iterations=3).time().peak_megabytes > 100
+
+
+@pytest.fixture
+def timed(monkeypatch):
+    """The workloads in the order of their trials. Ours is twice as fast as the peer, and workers double either."""
+    workloads = []
+
+    def time(workload, **_):
+        workloads.append(workload)
+        return Trial((1 if "peer" in workload.script else 2) * (2 if "workers" in workload.flags else 1), 5, 300)
+
+    monkeypatch.setattr(timing.Workload, "time", time)
+    return workloads
+
+
+def test_the_sides_take_turns_with_the_peer_at_its_fastest(timed, monkeypatch):
+    monkeypatch.setattr(speed, "time_environment", lambda _: 9)
+    rows = [line[2:-2].split(" | ")[:3] for line in speed.tabulate_speeds("Breakout", "cuda", pairs=3).splitlines()]
+    assert rows[2] == ["Stable-Baselines3, `--num-threads 1 --env-backend workers`", "", "2"]
+    assert rows[6] == ["Ours, `--env-backend native --compile`", "**1.00** (1.00 to 1.00)", "2"]
+    assert rows[8] == ["Environment alone, `--env-backend native`", "", "9"]
+    assert [workload.script for workload in timed[-15:]] == ["benchmark.peer ppo_atari", *["ppo_atari"] * 4] * 3
+
+
+def test_scaling_sets_ten_times_the_environments_and_workers_beside_the_plain_run(timed, capsys):
+    assert scaling.main(tasks=("CartPole",)) == 0
+    assert [workload.num_envs for workload in timed[:2]] == [4, 40]
+    assert capsys.readouterr().out.count("| `--env-backend workers` | **2.00** (2.00 to 2.00) |") == 2
 
 
 def test_the_environment_alone_can_be_stepped():
-    assert speed.time_environment(speed.Workload("ppo_discrete", "CartPole-v1", 2, 64, 1, 1, iterations=1), "") < inf
+    assert speed.time_environment(timing.Workload("ppo_discrete", "--env-id CartPole-v1", 2, 64, iterations=1)) < inf
 
 
 def test_a_command_that_fails_is_shown_with_its_output():
