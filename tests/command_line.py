@@ -6,7 +6,6 @@ import os
 import runpy
 import signal
 import sys
-import threading
 import time
 import uuid
 from contextlib import redirect_stderr, redirect_stdout
@@ -90,12 +89,16 @@ def call(script, setup="", flags=(), **settings):
         command = Command(script, setup, flags, **settings)
         return command.finish(), command.output
     with redirect_stdout(StringIO()) as output, redirect_stderr(output), pytest.MonkeyPatch.context() as patch:
-        patch.setattr(sys, "path", list(sys.path))  # main changes these two
-        patch.setattr(threading, "excepthook", threading.excepthook)
+        patch.setattr(sys, "path", list(sys.path))  # main changes the path, and the signals' handlers
+        handlers = {number: signal.getsignal(number) for number in signal.Signals}
         try:
             script.main([*flags, *to_flags(settings)])
         except SystemExit as stop:
             return (1, f"{output.getvalue()}{stop}") if isinstance(stop.code, str) else (stop.code, output.getvalue())
+        finally:
+            for number, handler in handlers.items():
+                if signal.getsignal(number) != handler:
+                    signal.signal(number, handler)
     return 0, output.getvalue()
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import gymnasium as gym
 import numpy as np
 import torch
-from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import ppo_atari
 import ppo_continuous_beta
@@ -47,7 +47,7 @@ def import_mine():
 
 
 def tiny(script, env_kwargs=(), **changes):
-    """Settings for four iterations of 16 steps, in the folder run. Plain, since tracing would take longer than they."""
+    """Settings for four iterations of 16 steps, in the folder run."""
     settings = dict(num_envs=2, num_steps=8, num_minibatches=2, update_epochs=1, total_timesteps=64, num_threads=1)
     if is_atari(script):
         settings |= dict(env_id="scripted_envs:CueGame-v0", env_kwargs={"frames": 40} | dict(env_kwargs))
@@ -58,7 +58,12 @@ def tiny(script, env_kwargs=(), **changes):
         )
     if "env_id" in changes:
         settings["env_kwargs"] = dict(env_kwargs)
-    return settings | dict(run_dir=Path("run"), cuda=False, plain=True) | changes
+    return settings | dict(run_dir=Path("run"), cuda=False) | changes
+
+
+def scripted(script, name, **env_kwargs):
+    """Settings for one of scripted_envs, with the kind of action that the script takes."""
+    return {"env_id": f"scripted_envs:{name}-v0", "env_kwargs": {"action": ACTION[script.SCRIPT]} | env_kwargs}
 
 
 def train_tiny(script, **changes):
@@ -68,7 +73,18 @@ def train_tiny(script, **changes):
 def make_agent(script, **changes):
     args = script.Args(**tiny(script, **changes))
     torch.manual_seed(0)
-    return script.Agent(*script.get_spaces(args), args), args
+    return build_agent(script, args), args
+
+
+def build_agent(script, args):
+    with script.make_env(args) as env:
+        return script.Agent(env.observation_space, env.action_space, args)
+
+
+def score(agent, obs, actions):
+    """The log-probabilities, entropies and values."""
+    policy, values = agent.policy_and_value(obs)
+    return policy.log_prob(actions), policy.entropy(), values
 
 
 def make_batch(script, agent, size=8):
@@ -76,7 +92,7 @@ def make_batch(script, agent, size=8):
     if is_atari(script):
         obs = torch.randint(256, (size, 84, 84, 4), dtype=torch.uint8)
     else:
-        obs = torch.randn(size, *agent.obs_shape)
+        obs = torch.randn(size, gym.spaces.flatdim(agent.observation_space))
     with torch.no_grad():
         policy, values = agent.policy_and_value(obs)
         actions = policy.sample()
@@ -84,10 +100,14 @@ def make_batch(script, agent, size=8):
     return script.Batch(obs, actions, log_probs, values, torch.randn(size), torch.randn(size))
 
 
-def make_counter_game(script, args):
-    """Counter-v0 in the place of a wrapped Atari game."""
-    env = script.KeepScore(gym.make(args.env_id, pixels=True, **args.env_kwargs))
-    return gym.wrappers.TransformObservation(env, np.copy, None)  # as the frame stack copies
+def use_counter_game(script, monkeypatch):
+    """Puts Counter-v0 in the place of a wrapped Atari game."""
+
+    def make_env(args):
+        env = script.KeepScore(gym.make(args.env_id, pixels=True, **args.env_kwargs))
+        return gym.wrappers.TransformObservation(env, np.copy, None)  # as the frame stack copies
+
+    monkeypatch.setattr(script, "make_env", make_env)
 
 
 def spy(monkeypatch, owner, name):
@@ -104,12 +124,13 @@ def spy(monkeypatch, owner, name):
 
 
 def watch_iterations(monkeypatch, script):
-    """Records each Iteration that learn hands to train."""
+    """Records each Iteration that learn hands to train after an update."""
     iterations, learn = [], script.learn
 
     def recorder(*arguments, **named):
         for iteration in learn(*arguments, **named):
-            iterations.append(iteration)
+            if iteration.batch:
+                iterations.append(iteration)
             yield iteration
 
     monkeypatch.setattr(script, "learn", recorder)
@@ -131,13 +152,9 @@ def read_episodes(folder="run"):
 
 
 def read_curves(folder="run"):
-    """Every point in the event files, by tag, with none of TensorBoard's purging."""
-    curves = {}
-    for path in sorted(Path(folder).glob("events.out.tfevents.*"), key=lambda path: path.name.split(".")[3]):
-        for event in LegacyEventFileLoader(str(path)).Load():
-            for value in event.summary.value:
-                curves.setdefault(value.tag, []).append((event.step, value.simple_value))
-    return {tag: np.array(sorted(points, key=lambda point: point[0])) for tag, points in curves.items()}
+    """The points of each tag, as TensorBoard's Python reader shows them."""
+    events = EventAccumulator(str(folder), size_guidance={"scalars": 0}).Reload()
+    return {tag: np.array([(one.step, one.value) for one in events.Scalars(tag)]) for tag in events.Tags()["scalars"]}
 
 
 def assert_logs_whole(batch_size=16, folder="run"):

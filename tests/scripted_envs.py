@@ -1,6 +1,8 @@
 """Environments small enough that the right result is known. Load them as scripted_envs:Name-v0."""
 
+import os
 import random
+import tempfile
 import time
 from copy import deepcopy
 from pathlib import Path
@@ -38,6 +40,8 @@ OBSERVATIONS = {
     "stacked-colour": spaces.Box(0, 255, (2, 9, 12, 3), np.uint8),
     "image-and-vector": spaces.Dict(image=spaces.Box(0, 255, (9, 12, 3), np.uint8), speed=spaces.Box(0, 1, (1,))),
     "mission": spaces.Dict(place=spaces.Box(0, 1, (2,)), mission=spaces.Space()),
+    "codes": spaces.MultiDiscrete([5, 3]),
+    "keyed-codes": spaces.Dict(codes=spaces.MultiDiscrete([5, 3]), speed=spaces.Box(0, 1, (1,))),
     "sequence": spaces.Sequence(spaces.Discrete(2)),
 }
 
@@ -48,10 +52,14 @@ def fail(fault, obs, reward):
     if fault == "block":
         Path("blocked").touch()
         time.sleep(1000)
+    if fault == "chdir":
+        os.chdir(tempfile.mkdtemp(dir="."))
+    if fault == "rename" and Path("run").exists() and not Path("renamed").exists():
+        Path("run").rename("renamed")
+    if fault == "code":
+        return obs | {"codes": np.array([5, 0])} if isinstance(obs, dict) else np.array([5, 0]), reward
     if fault == "flatten":
         spaces.flatten(spaces.Discrete(2), 5)
-    if fault == "size":
-        return np.zeros(1), reward
     return obs * np.nan if fault == "observation" else obs, np.inf if fault == "reward" else reward
 
 
@@ -63,6 +71,8 @@ class Counter(gym.Env):
         self.observation_space = spaces.Box(0, 255, (4, 84, 84), np.uint8) if pixels else spaces.Box(0, 255, (1,))
         self.obs = np.zeros(self.observation_space.shape, self.observation_space.dtype)
         self.length, self.end, self.stride, self.base = length, end, step, base
+        if pixels:
+            self.ale = CueGame()
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
@@ -185,8 +195,6 @@ class Untidy(gym.Wrapper):
             info = info | {"winner": values[self.np_random.integers(len(values))], "totals": 1, "episode": 2}
         if self.habit == "reports" and terminated:
             info = info | {"is_success": bool(self.np_random.integers(2)), "distance": np.float32(2.5), "note": "text"}
-        if self.habit == "four values":
-            return obs, reward, terminated, info
         return obs, np.array([reward]) if self.habit == "array reward" else reward, terminated, truncated, info
 
     def close(self):
@@ -216,6 +224,38 @@ class Side(gym.Env):
         return self.obs, float((np.ravel(action)[0] > 0) == self.side), True, False, {}
 
 
+class Playlist(gym.Env):
+    """One step. Each reset opens the next recording, and each recording has its pay, whatever the action."""
+
+    observation_space = spaces.Box(-1, 1, (1,))
+
+    def __init__(self, action="discrete", pays=(0, 10, 20, 30, 40), noise=0):
+        self.action_space, self.pays, self.noise, self.opened = ACTIONS[action], pays, noise, -1
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.opened += 1
+        return np.zeros(1, np.float32), {}
+
+    def step(self, action):
+        pay = self.pays[self.opened % len(self.pays)] + self.noise * self.np_random.normal()
+        return np.zeros(1, np.float32), pay, True, False, {}
+
+
+class Drawn(gym.Env):
+    """One step, which pays what reset drew from the environment's own spaces."""
+
+    def __init__(self, action="discrete"):
+        self.action_space, self.observation_space = deepcopy(ACTIONS[action]), spaces.Box(-1, 1, (1,))
+
+    def reset(self, *, seed=None, options=None):
+        self.obs = self.observation_space.sample()
+        return self.obs, {}
+
+    def step(self, action):
+        return self.obs, float(self.obs[0] + np.ravel(self.action_space.sample())[0]), True, False, {}
+
+
 gym.register("Untidy-v0", lambda **settings: Untidy(**settings), disable_env_checker=True)
-for env in (Counter, Spaces, Cue, CueGame, Side):
+for env in (Counter, Spaces, Cue, CueGame, Side, Playlist, Drawn):
     gym.register(f"{env.__name__}-v0", env, disable_env_checker=True)

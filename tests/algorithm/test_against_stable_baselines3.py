@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 from gymnasium.vector import SyncVectorEnv
-from helpers import load, read_curves, spy, tiny
+from helpers import build_agent, load, read_curves, spy, tiny
 from stable_baselines3.common.distributions import CategoricalDistribution
 from stable_baselines3.common.vec_env import DummyVecEnv
 
@@ -27,7 +27,7 @@ def train_both(script, args, monkeypatch):
     """The weights at the start, after our training and after the peer's, each as one vector."""
     T, N = args.num_steps, args.num_envs
     script.seed_everything(args.seed)
-    start = script.Agent(*script.get_spaces(args), args)
+    start = build_agent(script, args)
     shuffles, steps = spy(monkeypatch, torch, "randperm"), spy(monkeypatch, SyncVectorEnv, "step")
     monkeypatch.setattr(script, "make_env_seeds", lambda seed, step, count: [1000 * seed + i for i in range(count)])
     script.train(args)

@@ -50,8 +50,9 @@ def test_a_step_is_four_frames_and_the_protocol_is_printed(env_id, sticky, capsy
     assert (obs.shape, obs.dtype) == ((4, 84, 84), np.uint8)
     assert ale.getFloat("repeat_action_probability") == sticky
     play(env_id, 4)
-    protocol = "up to 30 no-ops, skip 4 with max, 84x84 grey, episodic life, FIRE on reset, clipped rewards, stack of 4"
-    assert f"{protocol}, sticky actions {sticky}." in capsys.readouterr().out
+    protocol = "NoopResetEnv, MaxAndSkipEnv, WarpFrame, EpisodicLifeEnv, FireResetEnv, ClipRewardEnv"
+    output = capsys.readouterr().out
+    assert protocol in output and f"sticky actions {sticky}." in output
 
 
 def test_the_wrappers_equal_stable_baselines3s_stack():
@@ -93,7 +94,7 @@ def test_a_lost_life_ends_only_the_learning_signal():
 def test_games_without_lives_or_fire(env_id, true_games, capsys):
     summary = play(env_id, 60, max_num_frames_per_episode=200)
     assert summary.episodic_returns == [score for score, _ in true_games] != []
-    assert "FIRE" not in capsys.readouterr().out
+    assert "FireResetEnv" not in capsys.readouterr().out
 
 
 def test_a_capped_game_is_logged_once_and_leaks_nothing(true_games):

@@ -1,6 +1,6 @@
 import numpy as np
 import torch
-from helpers import ACTION, train_tiny
+from helpers import ACTION, score, train_tiny
 
 import ppo_atari
 import ppo_continuous_beta
@@ -11,7 +11,7 @@ def test_a_bandit_policy_becomes_nearly_certain():
     env = {"action": "offset", "length": 1}
     train_tiny(ppo_discrete, env_kwargs=env, num_steps=32, total_timesteps=3200, learning_rate=0.01, ent_coef=0)
     agent, _ = ppo_discrete.load_agent("run/checkpoint.pt")
-    assert agent(torch.zeros(1, 3), torch.tensor([[2]]))[0].exp() > 0.99
+    assert score(agent, torch.zeros(1, 3), torch.tensor([2]))[0].exp() > 0.99
 
 
 def test_discrete_learns_cartpole():
@@ -38,4 +38,4 @@ def test_atari_learns_from_pixels_and_becomes_nearly_certain():
     agent, _ = ppo_atari.load_agent("run/checkpoint.pt")
     frames = np.zeros((2, 4, 84, 84), np.uint8)
     frames[0, ..., :42] = frames[1, ..., 42:] = 255
-    assert agent(agent.preprocess(frames), torch.tensor([1, 2]))[0].exp().min() > 0.99
+    assert score(agent, agent.preprocess(frames), torch.tensor([1, 2]))[0].exp().min() > 0.99

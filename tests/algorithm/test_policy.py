@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 import torch
-from helpers import make_agent, make_batch
+from helpers import make_agent, make_batch, score
 from torch.distributions import Beta, Categorical
 
 import ppo_atari
@@ -19,8 +19,7 @@ def shake(agent):
 def test_outputs_have_one_number_a_sample(script):
     agent, _ = make_agent(script)
     batch = make_batch(script, agent, size=5)
-    outputs = [*agent(batch.observations, batch.actions), agent.value(batch.observations)]
-    assert [output.shape for output in outputs] == [(5,)] * 4
+    assert [output.shape for output in score(agent, batch.observations, batch.actions)] == [(5,)] * 3
 
 
 def test_weights_start_orthogonal(script):
@@ -44,15 +43,17 @@ def test_a_shared_trunk_has_one_body(shared):
 def test_categorical_scores_and_samples_agree_with_torch(shared):
     agent = shake(make_agent(ppo_discrete, env_kwargs={"action": "multi"}, shared_trunk=shared)[0])
     obs = torch.randn(1, 3).expand(20_000, 3)
-    actions = torch.as_tensor(agent.make_actor(np.random.default_rng(0))(obs.numpy()))
+    actions = ppo_discrete.act(agent, obs)
     logits = agent.actor(agent.trunk(obs[0])).view(3, 5)
     parts = [Categorical(logits=logits[k, :choices]) for k, choices in enumerate([2, 5, 3])]
-    log_probs, entropies, _ = agent(obs, actions)
+    log_probs, entropies, _ = score(agent, obs, actions)
     torch.testing.assert_close(log_probs, sum(part.log_prob(actions[:, k]) for k, part in enumerate(parts)))
     torch.testing.assert_close(entropies[0], sum(part.entropy() for part in parts))
     for k, part in enumerate(parts):
         torch.testing.assert_close(actions[:, k].bincount() / 20_000, part.probs, atol=0.015, rtol=0)
-    assert agent.make_actor(None)(obs[:1].numpy())[0].tolist() == [part.probs.argmax() for part in parts]
+    assert (agent.predict(obs[0].numpy()) - agent.action_space.start).tolist() == [
+        part.probs.argmax() for part in parts
+    ]
 
 
 def test_atari_scores_agree_with_torch():
@@ -65,21 +66,14 @@ def test_atari_scores_agree_with_torch():
     assert agent.predict(frames[0].permute(2, 0, 1).numpy()) == expected.probs.argmax()
 
 
-@pytest.mark.parametrize("shape", [(8, 4), (4, 2), (3, 2), (4, 2, 1), (4, 2, 0, 2), (4, 2, 0, 1, 2)], ids=str)
-def test_the_folded_convolution_is_a_plain_one(shape):
-    layer, images = ppo_atari.FoldedConv2d(4, 6, *shape), torch.randn(2, 4, 16, 20)
-    torch.testing.assert_close(layer(images), torch.nn.Conv2d.forward(layer, images))
-
-
 def test_bfloat16_stays_inside_the_trunk():
     agent, _ = make_agent(ppo_atari, precision="bfloat16")
     seen = []
     agent.trunk.register_forward_hook(lambda _module, _inputs, output: seen.append(output.dtype))
     batch = make_batch(ppo_atari, agent, size=2)
     assert seen == [torch.bfloat16]
-    assert agent.make_actor(np.random.default_rng(0))(batch.observations)[2] == pytest.approx(batch.values.numpy())
     assert {parameter.dtype for parameter in agent.parameters()} == {torch.float32}
-    assert {output.dtype for output in agent(batch.observations, batch.actions)} == {torch.float32}
+    assert {output.dtype for output in score(agent, batch.observations, batch.actions)} == {torch.float32}
 
 
 @pytest.mark.parametrize(("native", "expected"), [(True, torch.bfloat16), (False, torch.float32)])
@@ -91,9 +85,9 @@ def test_auto_precision_follows_the_hardware(monkeypatch, native, expected):
 def test_beta_scores_and_samples_agree_with_torch():
     agent = shake(make_agent(ppo_continuous_beta, env_kwargs={"action": "lopsided"})[0])
     obs = torch.randn(1, 3).expand(20_000, 3)
-    actions = torch.as_tensor(agent.make_actor(np.random.default_rng(0))(obs.numpy())).float()
+    actions = ppo_continuous_beta.act(agent, obs)
     policy = Beta(*(torch.nn.functional.softplus(agent.actor(obs[0])) + 1).chunk(2))
-    log_probs, entropies, _ = agent(obs, actions)
+    log_probs, entropies, _ = score(agent, obs, actions)
     torch.testing.assert_close(log_probs, policy.log_prob(actions).sum(-1), atol=1e-4, rtol=0)
     torch.testing.assert_close(entropies[0], policy.entropy().sum())
     torch.testing.assert_close((actions.mean(0), actions.std(0)), (policy.mean, policy.stddev), atol=0.01, rtol=0)
@@ -109,6 +103,6 @@ def test_the_deterministic_beta_action_is_the_mean(biases, expected):
 def test_unit_samples_stay_strictly_inside():
     agent, _ = make_agent(ppo_continuous_beta, env_kwargs={"action": "narrow"})
     agent.actor[-1].bias.data = torch.tensor([1e9, -200, -200, 1e9])
-    actions = agent.make_actor(np.random.default_rng(0))(np.zeros((100, 3), np.float32)).astype(np.float32)
+    actions = ppo_continuous_beta.act(agent, torch.zeros(100, 3)).numpy()
     assert actions.min() > 0 and actions.max() < 1
     assert agent.to_env(actions)[0] == pytest.approx([11, 10])

@@ -7,13 +7,13 @@ import torch
 from helpers import (
     ACTION,
     load,
-    make_counter_game,
     read_curves,
     read_episodes,
     same_weights,
     spy,
     tiny,
     train_tiny,
+    use_counter_game,
     watch_iterations,
 )
 
@@ -27,8 +27,7 @@ def train_counter(script, monkeypatch):
     settings = {"norm_obs": False, "norm_reward": False}
     if script is ppo_atari:
         settings = {}
-        monkeypatch.setattr(script, "_make_checked_env", lambda args: make_counter_game(script, args))
-        monkeypatch.setattr(script, "describe_protocol", lambda args, envs: "")
+        use_counter_game(script, monkeypatch)
 
     def train(env_kwargs, **changes):
         env_kwargs = env_kwargs | {"action": ACTION[script.SCRIPT]}
@@ -76,8 +75,7 @@ def test_a_time_limit_is_not_the_end_of_the_world(script, train_counter, monkeyp
     assert calls[-1][0][1].mean() == pytest.approx(10, abs=0.5)
 
 
-@pytest.mark.parametrize("plain", [True, False])
-def test_actions_are_drawn_from_the_policy_that_scores_them(script, monkeypatch, plain):
+def test_actions_are_drawn_from_the_policy_that_scores_them(script, monkeypatch):
     """Under the policy that drew them, the actions' mean log-probability is minus the entropy."""
     make_optimizer = script.make_optimizer
 
@@ -88,7 +86,7 @@ def test_actions_are_drawn_from_the_policy_that_scores_them(script, monkeypatch,
 
     monkeypatch.setattr(script, "make_optimizer", with_a_decided_policy)
     iterations = watch_iterations(monkeypatch, script)
-    summary = train_tiny(script, num_envs=8, num_steps=32, total_timesteps=256, learning_rate=0, plain=plain)
+    summary = train_tiny(script, num_envs=8, num_steps=32, total_timesteps=256, learning_rate=0)
     log_probs = iterations[0].batch.log_probs
     assert abs(log_probs.mean() + summary.losses["entropy"]) < 3 * log_probs.std() / 16
     assert summary.losses["approx_kl"] == pytest.approx(0, abs=1e-9)
@@ -154,13 +152,12 @@ def test_logs_and_summary(script):
         "approx_kl",
         "clipfrac",
         "grad_norm",
-        "explained_variance",
     ]
     charts = ["episodic_return", "episodic_length", "learning_rate", "SPS"]
     tags = [f"losses/{name}" for name in losses] + [f"charts/{name}" for name in charts]
     curves = read_curves()
     tags += ["info/episode_frame_number"] * (script is ppo_atari)
-    assert set(curves) == {*tags, "hyperparameters/text_summary"}
+    assert set(curves) == {*tags, "losses/explained_variance"}
     assert summary.losses == pytest.approx({name: curves[f"losses/{name}"][-1, 1] for name in losses})
     assert summary.global_step == 64
     assert [summary.episodic_returns, summary.episodic_lengths] == read_episodes().T[1:].tolist()

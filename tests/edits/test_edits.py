@@ -49,7 +49,7 @@ def train(request):
 
 
 def test_a_changed_policy_acts_learns_and_is_evaluated(script, train, monkeypatch):
-    """E1. The change is made in place, which a trace must not drop."""
+    """The change is made in place, which a trace must not drop."""
     beta = script is ppo_continuous_beta
     mine = import_edited(
         script, before_the_policy(script, "outputs = outputs * 1e4" if beta else "outputs[..., 0] = -1e9")
@@ -68,7 +68,6 @@ def test_a_changed_policy_acts_learns_and_is_evaluated(script, train, monkeypatc
 
 
 def test_a_new_parameter_trains_and_an_idle_head_does_no_harm(script, train, capsys):
-    """E2"""
     added = at_the_end_of_init("self.offset = nn.Parameter(torch.zeros(()))\nself.value = nn.Linear(2, 2)")
     mine = import_edited(script, added, (VALUE, f"{VALUE} + self.offset"))
     train(mine, stop_at=32)
@@ -97,7 +96,7 @@ NETWORKS = {
 
 @pytest.mark.parametrize("network", NETWORKS)
 def test_a_changed_network_runs_as_written(script, train, network):
-    """E3. The plain path is the reader's code and nothing else, so it says what is right."""
+    """The plain path is the reader's code and nothing else, so it says what is right."""
     mine = import_edited(script, *NETWORKS[network](script))
     fast = train(mine, total_timesteps=32)
     plain = mine.train(mine.Args(**tiny(mine, total_timesteps=32, run_dir="plain")))
@@ -106,7 +105,6 @@ def test_a_changed_network_runs_as_written(script, train, network):
 
 
 def test_a_dilated_convolution_is_not_folded(train, monkeypatch):
-    """E3"""
     mine = import_edited(ppo_atari, ("kernel_size=4, stride=2", "kernel_size=4, stride=2, dilation=2"))
     iterations = watch_iterations(monkeypatch, mine)
     train(mine, precision="bfloat16", num_steps=2, total_timesteps=4)
@@ -117,7 +115,7 @@ def test_a_dilated_convolution_is_not_folded(train, monkeypatch):
 
 @pytest.mark.parametrize("optimizer", ["RMSprop(agent.parameters(), 1e-4", "AdamW(agent.parameters(), 1e-4"])
 def test_another_optimizer_trains_anneals_and_resumes(script, train, optimizer):
-    """E4. A decay of 100 shrinks each weight by a hundredth in a step at the full rate."""
+    """A decay of 100 shrinks each weight by a hundredth in a step at the full rate."""
     mine = import_edited(script, before(ADAM, f"    return torch.optim.{optimizer}, weight_decay=100)\n"))
     train(mine, stop_at=32)
     early = load()
@@ -173,7 +171,6 @@ def test_a_script_can_be_reloaded(script):
 
 
 def test_a_new_field_is_a_flag_and_is_saved(script):
-    """E5"""
     fields = [
         before("    exp_name: str", "    in_task: int = 1  # a new one\n"),
         before("    norm_adv: bool", "    notes: Path | None = None\n"),
@@ -188,7 +185,6 @@ def test_a_new_field_is_a_flag_and_is_saved(script):
 
 
 def test_a_new_loss_term_has_a_gradient_and_a_new_figure_is_logged(script, train):
-    """E6"""
     term = LOSS, f"    loss = loss + 1e6 * values.mean()\n{LOSS}        'mean_value': values.mean(),\n"
     train(
         import_edited(script, term),
@@ -201,7 +197,6 @@ def test_a_new_loss_term_has_a_gradient_and_a_new_figure_is_logged(script, train
 
 
 def test_shaped_rewards_are_learnt_from_and_the_score_stays_raw(script, train, monkeypatch):
-    """E7"""
     mine = import_edited(script, before(WRAPPERS, "    env = gym.wrappers.TransformReward(env, lambda _: -77.0)\n"))
     estimates = spy(monkeypatch, mine, "compute_gae")
     shaped = train(mine, learning_rate=0, **{} if is_atari(script) else {"norm_reward": False})
@@ -216,7 +211,6 @@ def test_a_time_limit_added_among_the_wrappers_ends_episodes(vector_script):
 
 
 def test_settings_changed_during_a_run_take_effect_and_are_not_saved(script, train):
-    """E7"""
     schedule = "        args.clip_coef, args.learning_rate = (1e-9, 3e-3) if global_step >= 32 else (1e9, 1e-3)\n"
     mine = import_edited(script, before("        progress = ", schedule))
     train(mine, anneal_lr=False)

@@ -19,7 +19,7 @@ def test_the_readmes_command_plays_breakout_well(monkeypatch):
     monkeypatch.chdir(ROOT)
     output = succeed(ppo_atari, flags=shlex.split(command[1]), eval_episodes=3, eval_max_steps=2000)
     # A random policy scores under 2. The margin is for other CPUs, whose rounding leads to other games.
-    assert float(re.search(r"BreakoutNoFrameskip-v4: mean return ([\d.]+)", output)[1]) > 200
+    assert float(re.search(r"BreakoutNoFrameskip-v4 at step 9999360: mean return ([\d.]+)", output)[1]) > 200
 
 
 def test_the_agent_is_the_end_of_the_stored_curve():

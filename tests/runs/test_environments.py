@@ -7,7 +7,20 @@ import numpy as np
 import pytest
 import torch
 from command_line import refusal, succeed
-from helpers import ACTION, edit, is_atari, load, read_curves, read_episodes, same_weights, spy, tiny, train_tiny
+from helpers import (
+    ACTION,
+    build_agent,
+    edit,
+    is_atari,
+    load,
+    read_curves,
+    read_episodes,
+    same_weights,
+    scripted,
+    spy,
+    tiny,
+    train_tiny,
+)
 from scripted_envs import Untidy
 
 import ppo_atari
@@ -27,13 +40,11 @@ def side(script, **env_kwargs):
 
 @pytest.mark.parametrize("backend", ["serial", "workers"])
 def test_nothing_in_an_info_stops_a_run(script, backend):
-    """R1"""
     summary = train_tiny(script, **untidy(script, "odd info"), num_envs=4, total_timesteps=128, env_backend=backend)
     assert summary.global_step == 128 and summary.episodic_returns
 
 
 def test_env_kwargs_reach_the_environment_untouched(script, monkeypatch):
-    """R2"""
     seen, init = [], Untidy.__init__
     monkeypatch.setattr(Untidy, "__init__", lambda env, **given: seen.append(given["extra"]) or init(env, **given))
     extra = {"goal": (1, 1), (0, 2): [3]}
@@ -44,10 +55,9 @@ def test_env_kwargs_reach_the_environment_untouched(script, monkeypatch):
 
 
 def test_what_a_checkpoint_cannot_hold_is_said_and_can_be_passed_again(script, capsys):
-    """R2"""
     env = untidy(script, "none", extra=lambda: 1)
     train_tiny(script, **env, stop_at=16)
-    assert "A checkpoint holds env_kwargs only as" in capsys.readouterr().out
+    assert "a checkpoint cannot hold all of" in capsys.readouterr().out
     with pytest.raises(script.RunError, match="env-kwargs .* pass it again"):
         script.train(script.Args(resume="run"))
     assert script.train(script.Args(resume="run", env_kwargs=env["env_kwargs"])).global_step == 64
@@ -63,7 +73,6 @@ def test_what_a_checkpoint_cannot_hold_is_said_and_can_be_passed_again(script, c
     ],
 )
 def test_changed_spaces_are_refused_by_name(script, first, second, names):
-    """R3"""
     train_tiny(script, env_kwargs=first)
     for call, source in [(script.evaluate, "evaluate"), (script.train, "init_from")]:
         with pytest.raises(script.RunError, match=names):
@@ -83,12 +92,10 @@ def test_init_from_starts_a_new_run_from_the_weights_and_statistics(script):
 
 @pytest.mark.parametrize("backend", ["serial", "native"])
 def test_a_game_with_no_noop_trains(backend):
-    """R4"""
     assert train_tiny(ppo_atari, env_id="ALE/Backgammon-v5", env_backend=backend, total_timesteps=16).global_step == 16
 
 
 def test_frames_that_the_user_stacked_keep_their_order(vector_script):
-    """R5"""
     summary = train_tiny(vector_script, **side(vector_script, dot=True))
     assert np.mean(summary.episodic_returns[-200:]) > 0.9
 
@@ -96,59 +103,58 @@ def test_frames_that_the_user_stacked_keep_their_order(vector_script):
 @pytest.mark.parametrize(
     ("obs", "line"),
     [
-        ("image", "read by a convolution"),
-        (
-            "image-and-vector",
-            "flattened to 325 numbers, raw; no convolution reads its image or grid (see recipes/image",
-        ),
-        ("box", "flattened to 3 numbers, raw\n"),
+        ("image", "is read by a convolution"),
+        ("image-and-vector", "Dict(image: Box(shape=[9, 12, 3]), speed: Box(shape=[1])) is flattened"),
+        ("box", "Box(shape=[3]) is flattened"),
     ],
 )
 def test_one_line_says_what_became_of_the_observation(vector_script, obs, line, capsys):
-    """R6"""
     train_tiny(vector_script, env_kwargs={"obs": obs}, norm_obs=False, total_timesteps=16)
     assert line in capsys.readouterr().out
 
 
-def test_a_key_that_is_not_numbers_is_named_with_a_remedy_that_works(vector_script, monkeypatch):
-    """R6"""
+def test_a_key_that_is_not_numbers_is_named_with_a_remedy_that_works(vector_script):
     setup = "import gymnasium; gymnasium.Space.sample = lambda _: 'go to the door'"
     settings = tiny(vector_script, env_kwargs={"obs": "mission"})
     message = refusal(vector_script, setup=setup, **settings)
-    assert "['mission']" in message
-    place = "    # Your wrappers go here."
-    succeed(edit(vector_script, (place, f"    {message.partition(' add ')[2]}\n{place}")), setup=setup, **settings)
+    assert "'mission' has no fixed size" in message and "gym.wrappers.FilterObservation" in message
+    place, remedy = "    # Your wrappers go here.", "    env = gym.wrappers.FilterObservation(env, ['place'])\n"
+    succeed(edit(vector_script, (place, remedy + place)), setup=setup, **settings)
 
 
 def test_a_simulator_that_starts_once_trains(vector_script, monkeypatch):
-    """R7"""
     monkeypatch.setattr(Untidy, "starts", 0)
     assert train_tiny(vector_script, **untidy(vector_script, "starts once"), num_envs=1).global_step == 64
+    monkeypatch.setattr(Untidy, "starts", 0)
+    assert len(vector_script.evaluate(vector_script.Args(evaluate="run"))) == 10
 
 
 def test_a_reward_in_an_array_counts_as_its_number(script):
-    """R8"""
     summaries = [train_tiny(script, **untidy(script, habit), run_dir=habit) for habit in ("array reward", "none")]
     assert summaries[0].episodic_returns == summaries[1].episodic_returns != []
     assert len(set(map(tuple, (script.evaluate(script.Args(evaluate=name)) for name in ("array reward", "none"))))) == 1
 
 
 @pytest.mark.parametrize("backend", ["serial", "workers"])
-def test_a_broken_contract_gets_a_sentence(vector_script, backend):
-    """R8"""
-    settings = tiny(vector_script, env_kwargs={"fault": "size", "fault_at": 3}, env_backend=backend)
-    assert "the observation has the shape (1,) where (3,) is expected" in refusal(vector_script, **settings)
-    settings = tiny(vector_script, **untidy(vector_script, "four values"), env_backend=backend, run_dir="other")
-    assert "expected 5, got 4" in refusal(vector_script, **settings)
+@pytest.mark.parametrize("obs", ["codes", "keyed-codes"])
+def test_an_observation_outside_its_space_stops_the_run(vector_script, obs, backend):
+    with pytest.raises(vector_script.RunError, match=r"\[5 0\] is not in MultiDiscrete\(\[5 3\]\)"):
+        train_tiny(vector_script, env_kwargs={"obs": obs, "fault": "code", "fault_at": 3}, env_backend=backend)
 
 
-def test_a_game_whose_step_returns_four_values_gets_a_sentence():
-    """R8"""
-    assert "expected 5, got 4" in refusal(ppo_atari, **tiny(ppo_atari, **untidy(ppo_atari, "four values")))
+def test_an_environment_that_draws_from_its_spaces_repeats(vector_script):
+    first, again = (train_tiny(vector_script, **scripted(vector_script, "Drawn"), run_dir=name) for name in "ab")
+    assert first.episodic_returns == again.episodic_returns and len(set(first.episodic_returns)) == 64
+    played, replayed = (vector_script.evaluate(vector_script.Args(evaluate="a")) for _ in range(2))
+    assert played == replayed
+
+
+def test_the_beta_script_trains_on_a_game_with_continuous_actions():
+    game = dict(env_id="ale_py:ALE/Pong-v5", env_kwargs={"continuous": True})
+    assert train_tiny(ppo_continuous_beta, **game, total_timesteps=16).global_step == 16
 
 
 def test_tiny_observations_are_normalised_as_well_as_large_ones(vector_script):
-    """R9"""
     small, large = (
         train_tiny(
             vector_script, **side(vector_script, size=size) | {"total_timesteps": 640}, norm_obs=True, run_dir=str(size)
@@ -160,7 +166,6 @@ def test_tiny_observations_are_normalised_as_well_as_large_ones(vector_script):
 
 @pytest.mark.parametrize("obs", ["discrete", "box", "float64", "tuple", "dict", "image"])
 def test_predict_takes_a_batch(vector_script, obs):
-    """R10"""
     train_tiny(vector_script, env_kwargs={"obs": obs}, total_timesteps=16)
     agent, _ = vector_script.load_agent("run")
     space = agent.observation_space
@@ -171,7 +176,6 @@ def test_predict_takes_a_batch(vector_script, obs):
 
 
 def test_atari_predict_takes_a_batch():
-    """R10"""
     train_tiny(ppo_atari, total_timesteps=16)
     agent, _ = ppo_atari.load_agent("run")
     rows = [agent.observation_space.sample() for _ in range(3)]
@@ -179,11 +183,10 @@ def test_atari_predict_takes_a_batch():
 
 
 def test_a_state_dict_carries_the_observation_statistics(vector_script):
-    """L8"""
     train_tiny(vector_script, env_kwargs={"obs": "shifted"}, norm_obs=True, learning_rate=0.01)
     agent, args = vector_script.load_agent("run")
     torch.save(agent.state_dict(), "weights.pt")
-    fresh, rows = vector_script.Agent(*vector_script.get_spaces(args), args), np.random.uniform(999, 1001, (30, 3))
+    fresh, rows = build_agent(vector_script, args), np.random.uniform(999, 1001, (30, 3))
     fresh.load_state_dict(torch.load("weights.pt"))
     assert (fresh.predict(rows) == agent.predict(rows)).all() and len(np.unique(agent.predict(rows))) > 1
 

@@ -1,11 +1,12 @@
 """Users' own environments and mistakes, through the command line."""
 
+import sys
 from pathlib import Path
 
 import pytest
 import torch
 from command_line import Command, refusal, succeed
-from helpers import load, read_episodes, tiny, train_tiny, watch_iterations
+from helpers import VECTOR_SCRIPTS, load, read_episodes, tiny, train_tiny, watch_iterations
 
 import ppo_atari
 import ppo_continuous_beta
@@ -43,18 +44,18 @@ def test_images_are_stacked_and_actions_repeated():
     [
         (ppo_continuous_beta, {"env_kwargs": {"action": "infinite"}}, "dimensions [1, 2]"),
         (ppo_continuous_beta, {"env_kwargs": {"action": "float32-max"}}, "dimensions [1]"),
-        (ppo_continuous_beta, {"env_kwargs": {"action": "integer-box"}}, "MultiDiscrete"),
+        (ppo_continuous_beta, {"env_kwargs": {"action": "integer-box"}}, "not a Box of floats"),
         (ppo_continuous_beta, {"env_kwargs": {"obs": "sequence"}}, "no fixed size"),
         (ppo_continuous_beta, {"env_id": "CartPole-v1"}, "use ppo_discrete.py"),
-        (ppo_continuous_beta, {"action_repeat": 2}, "--action-repeat is for image"),
+        (ppo_continuous_beta, {"action_repeat": 2}, "--action-repeat are for images"),
         (ppo_continuous_beta, {"hidden_sizes": (8, 0)}, "--hidden-sizes"),
         (ppo_continuous_beta, {"policy_bias": "nan"}, "--policy-bias"),
-        (ppo_discrete, {"env_id": "Pendulum-v1"}, "use ppo_continuous_beta.py"),
+        (ppo_discrete, {"env_id": "Pendulum-v1"}, "need ppo_continuous_beta.py"),
         (ppo_discrete, {"env_kwargs": {"action": "mixed"}}, "recipes/mixed-actions.diff"),
         (ppo_discrete, {"env_id": "CartPol-v1"}, "Did you mean: `CartPole`"),
         (ppo_discrete, {"env_id": "FrozenLake-v1", "env_kwargs": {"map_name": "5x5"}}, "5x5"),
         (ppo_discrete, {"env_id": "ALE/Pong-v5"}, "ppo_atari.py"),
-        (ppo_discrete, {"env_id": "MinAtar/Breakout-v1"}, "module:Name-v0"),
+        (ppo_discrete, {"env_id": "MinAtar/Breakout-v1"}, "Namespace MinAtar not found"),
         (ppo_discrete, {"env_id": "ale_py:BreakoutNoFrameskip-v4"}, "ppo_atari.py"),
         (ppo_atari, {"env_id": "CartPole-v1"}, "use ppo_discrete.py"),
         (ppo_atari, {"env_id": "BrekoutNoFrameskip-v4"}, "Did you mean: `BreakoutNoFrameskip`"),
@@ -71,8 +72,8 @@ def test_what_a_script_cannot_train_on_is_refused(script, changes, reason):
 @pytest.mark.parametrize(
     ("changes", "reason"),
     [
-        ({"num_minibatches": 3}, "--num-minibatches does not divide"),
-        ({"num_minibatches": 16}, "--num-minibatches leaves single samples"),
+        ({"num_minibatches": 3}, "--num-minibatches cannot split"),
+        ({"num_minibatches": 16}, "--num-minibatches cannot split"),
         ({"total_timesteps": 15}, "--total-timesteps is less than"),
         ({"num_envs": 0}, "--num-envs"),
         ({"num_steps": -1}, "--num-steps"),
@@ -80,12 +81,12 @@ def test_what_a_script_cannot_train_on_is_refused(script, changes, reason):
         ({"learning_rate": "nan"}, "--learning-rate"),
         ({"seed": -1}, "--seed"),
         ({"device": "gpu"}, "--device gpu"),
-        ({"deterministic": True}, "--deterministic needs --evaluate"),
+        ({"render": True}, "--render needs --evaluate"),
         ({"env_id": "no_such_module:Grid-v0"}, "no_such_module"),
-        ({"compile": True}, "--plain rules out --compile"),
+        ({"eval_episodes": 10**12}, "--eval-episodes must be from 1 to a million"),
         ({"env_id": "a:b:c"}, "--env-id"),
         ({"env_kwargs": {"colour": 1}}, "'colour'"),
-        ({"num_envs": 10**6, "num_steps": 10**6, "total_timesteps": 10**12}, " GB is free"),
+        ({"num_envs": 10**6, "num_steps": 10**6, "total_timesteps": 10**12}, "lower --num-envs"),
         ({"run_dir": Path(__file__, "run")}, "cannot write to"),
     ],
     ids=str,
@@ -125,7 +126,7 @@ def test_clipping_does_not_hide_an_infinite_atari_reward():
 
 def test_a_loss_that_blows_up_stops_the_run_and_spares_the_checkpoint(script):
     train_tiny(script, stop_at=32)
-    message = refusal(script, resume="run", learning_rate=1e30, checkpoint_every=16)
+    message = refusal(script, resume="run", learning_rate=4e9, checkpoint_every=16)
     assert "_loss is NaN or infinite at step 48" in message
     assert load()["global_step"] == 32
 
@@ -152,9 +153,19 @@ def test_a_users_bug_keeps_its_error_even_when_gymnasium_raises_it(vector_script
         train_tiny(vector_script, env_kwargs={"fault": fault, "fault_at": 3})
 
 
-@pytest.mark.parametrize("source", ["import a_missing_helper", "len(1, 2)"])
+@pytest.mark.parametrize("source", ["raise ImportError", "len(1, 2)"])
 def test_a_bug_in_the_users_module_keeps_its_traceback(script, source):
     Path("my_module.py").write_text(source)
     command = Command(script, env_id="my_module:Grid-v0")
     assert command.finish() == 1
     assert 'my_module.py", line 1' in command.output
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="uses Linux's limit on address space")
+@pytest.mark.parametrize(
+    ("script", "changes"),
+    [(ppo_atari, {"num_envs": 5000})] + [(script, {"hidden_sizes": (100_000, 100_000)}) for script in VECTOR_SCRIPTS],
+)
+def test_sizes_beyond_the_memory_are_refused_before_anything_is_built(script, changes):
+    limit = "import resource; resource.setrlimit(resource.RLIMIT_AS, (8 * 2**30, 8 * 2**30))"
+    assert "lower --num-envs" in refusal(script, setup=limit, **changes)

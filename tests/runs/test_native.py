@@ -29,7 +29,7 @@ def record(game, backend, steps, **env_kwargs):
             obs, *outcome, _ = envs.step(actions)
             rows.append((obs.copy(), outcome))
         frames, outcomes = map(np.array, zip(*rows, strict=True))
-        return frames, outcomes, envs.call("pop_games")
+        return frames, outcomes, [[game[:2] for game in games] for games in envs.call("pop_games")]
 
 
 @pytest.mark.parametrize(
@@ -54,10 +54,10 @@ def test_the_same_actions_give_the_same_games(no_noops, game, steps, cap, pixels
 def test_native_keeps_sticky_actions_and_refuses_an_action_that_would_hang(monkeypatch):
     settings, original = {}, ale_py.AtariVectorEnv
     monkeypatch.setattr(ale_py, "AtariVectorEnv", lambda **given: settings.update(given) or original(**given))
-    env = ppo_atari.make_env(ppo_atari.Args(env_id="ALE/Breakout-v5"), native=True)
+    env = ppo_atari.make_env(ppo_atari.Args(env_id="ALE/Breakout-v5", env_backend="native"))
     env.reset(seed=0)
     assert settings["repeat_action_probability"] == 0.25
-    with pytest.raises(ValueError, match="action 4"):
+    with pytest.raises(ppo_atari.RunError, match="action 4"):
         env.step(4)
 
 
@@ -69,4 +69,4 @@ def test_native_trains_from_the_command_line():
 
 def test_native_refuses_settings_that_it_would_ignore():
     settings = tiny(ppo_atari, env_id="ALE/Breakout-v5", env_kwargs={"difficulty": 1}, env_backend="native")
-    assert "cannot set difficulty" in refusal(ppo_atari, **settings)
+    assert "'difficulty'" in refusal(ppo_atari, **settings)

@@ -11,7 +11,7 @@ nbclient, nbformat = pytest.importorskip("nbclient"), pytest.importorskip("nbfor
 def test_a_pasted_script_shows_progress_trains_resumes_and_predicts(script, monkeypatch, tmp_path):
     monkeypatch.setenv("PYTHONPATH", str(ROOT / "tests"))
     monkeypatch.setenv("IPYTHONDIR", str(tmp_path / "ipython"))
-    settings = tiny(script, stop_at=32, run_dir="run", plain=False)
+    settings = tiny(script, stop_at=32, run_dir="run")
     cells = [
         Path(script.__file__).read_text(),
         f"summary = train(Args(**{settings}))",
@@ -22,5 +22,5 @@ def test_a_pasted_script_shows_progress_trains_resumes_and_predicts(script, monk
     nbclient.execute(notebook)
     pasted, first, _, last = ("".join(output.get("text", "") for output in cell.outputs) for cell in notebook.cells)
     assert "step" not in pasted
-    assert "32/64" in first and "train(Args(resume='run'))" in first and "is off" not in first
+    assert "32/64" in first and "Saved at step 32" in first
     assert load()["global_step"] == 64 and last.split()[-1] == "3"

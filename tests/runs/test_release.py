@@ -1,88 +1,82 @@
-"""Programs written against commit 783eecf keep working, and what it stored opens whole. See released/record.py."""
+"""What the releases stored opens whole, and what they learnt is still learnt. See the recorders in released/."""
 
 import importlib
 import json
 import shutil
-from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
-from helpers import ROOT, assert_logs_whole, is_atari, load, make_agent, make_batch, read_episodes, spy, train_tiny
-from released.interface import describe, look_up
+from helpers import ROOT, assert_logs_whole, load, read_episodes
 
 import ppo_atari
 
 RELEASED = ROOT / "tests/released"
+LEARNT = json.loads((RELEASED / "format-2/learnt.json").read_text())
 
 
-def test_every_name_keeps_its_parameters_in_order():
-    for line in (RELEASED / "interface.txt").read_text().splitlines():
-        name, *old = line.split()
-        module, path = name.split(":")
-        _, *new = describe(name, look_up(importlib.import_module(module), path.split("."))).split()
-        if old:
-            positional = old[: old.index("*")]
-            assert [word.rstrip("=") for word in new[: len(positional)]] == [word.rstrip("=") for word in positional], (
-                name
-            )
-            assert all(word in new or f"{word}=" in new for word in old), name
-            assert all(word.endswith("=") for word in set(new) - set(old)), name
-            assert not path.endswith("Args") or new.index("*") == len(positional), name
+def assert_learns_the_same(name):
+    script, then = importlib.import_module(name.split(".")[0]), LEARNT[name]
+    summary = script.train(script.Args(**then["settings"], cuda=False, num_threads=1, run_dir="run"))
+    agent, _ = script.load_agent("run")
+    weights = torch.cat([part.detach().flatten()[:: part.numel() // 100 + 1] for part in agent.parameters()])
+    assert summary.episodic_returns == pytest.approx(then["returns"], rel=1e-3)
+    assert (weights - torch.tensor(then["weights"])).norm() < 0.01 * then["moved"]
 
 
-def test_a_star_import_gives_every_released_name(script):
-    lines = (RELEASED / "interface.txt").read_text().splitlines()
-    names = {line.split()[0].split(":")[1].split(".")[0] for line in lines if line.startswith(script.SCRIPT)}
-    assert names <= set(script.__all__)
+@pytest.mark.parametrize("game", ["Breakout", "Pong"])
+def test_atari_learns_the_weights_of_the_stored_curves(game):
+    assert_learns_the_same(f"ppo_atari.{game}")
 
 
-def test_every_flag_is_still_taken(script):
-    [line] = [
-        line for line in (RELEASED / "interface.txt").read_text().splitlines() if f"{script.SCRIPT}:Args " in line
-    ]
-    flags, expected = [], {}
-    for name in [word.rstrip("=") for word in line.split()[1:-2]]:
-        value, flag = getattr(script.Args(), name), f"--{name.replace('_', '-')}"
-        expected[name] = not value if isinstance(value, bool) else value
-        if isinstance(value, bool):
-            flags.append(flag.replace("--", "--no-") if value else flag)
-        else:
-            flags += [flag, *map(str, value if isinstance(value, tuple) else [value])]
-    args = script.parse_args(flags)
-    assert {name: getattr(args, name) for name in expected} == expected
+@pytest.mark.parametrize("name", [name for name in LEARNT if "atari" not in name])
+def test_the_other_scripts_learn_the_releases_weights_at_its_flags(name):
+    assert_learns_the_same(name)
 
 
-def assert_resumes_and_extends(script, monkeypatch, group_sizes):
-    old, steps = load(), spy(monkeypatch, script, "gradient_step")
-    seen, restore = {}, script.restore_run
-    monkeypatch.setattr(script, "restore_run", lambda run: restore(run) or seen.update(script.make_checkpoint(run)))
-    script.train(script.Args(resume="run", plain=True, stop_at=48))
-    flat, start = [], 0
-    for size in group_sizes(steps[0][0][1]):
-        states = [seen["optimizer"][index] for index in range(start, start + size)]
-        flat, start = flat + [state[key] for key in ("exp_avg", "exp_avg_sq", "step") for state in states], start + size
-    torch.testing.assert_close(flat, old["optimizer"], rtol=0, atol=0, check_stride=True)
-    torch.testing.assert_close({name: seen["agent"][name] for name in old["agent"]}, old["agent"], rtol=0, atol=0)
+def list_adam_state(checkpoint, group_sizes):
+    """As format 1 has it."""
+    states, flat = list(checkpoint["optimizer"].values()), []
+    for size in group_sizes:
+        group, states = states[:size], states[size:]
+        flat += [state[key] for key in ("exp_avg", "exp_avg_sq", "step") for state in group]
+    return flat
+
+
+def assert_resumes_and_extends(script):
+    old = load()
+    script.train(script.Args(resume="run", stop_at=32))  # loads the state, and saves it again
+    new, optimizer = load(), script.make_optimizer(*script.load_agent("run"))
+    if old["format_version"] == 1:
+        new["optimizer"] = list_adam_state(new, [len(group["params"]) for group in optimizer.param_groups])
+    torch.testing.assert_close(new["optimizer"], old["optimizer"], rtol=0, atol=0, check_stride=True)
+    torch.testing.assert_close({name: new["agent"][name] for name in old["agent"]}, old["agent"], rtol=0, atol=0)
+    for name in ("run_id", "global_step", "num_episodes", "recent_returns", "losses"):
+        assert new[name] == old[name]
+    for name, value in old["settings"].items():
+        assert name == "plain" or json.dumps(new["settings"][name]) == json.dumps(value)
+    assert new.keys() >= old.keys()
     assert script.train(script.Args(resume="run", total_timesteps=80)).global_step == 80
-    assert (load()["format_version"], load()["optimizer"][0]["step"]) == (2, 10)
+    assert load()["optimizer"][0]["step"] == 10
 
 
-def count_parameters(optimizer):
-    return [len(group["params"]) for group in optimizer.param_groups]
-
-
-@pytest.mark.parametrize("folder", sorted(RELEASED.glob("ppo_*/")), ids=lambda folder: folder.name)
-def test_a_released_run_acts_the_same_evaluates_resumes_and_extends(folder, monkeypatch):
-    script = importlib.import_module(folder.name.split(".")[0])
-    shutil.copytree(folder, "run")
+@pytest.mark.parametrize(
+    "stored", sorted([*RELEASED.glob("ppo_*/"), *RELEASED.glob("*/*.xz")]), ids=lambda path: path.name
+)
+def test_a_released_run_acts_the_same_evaluates_resumes_and_extends(stored):
+    script = importlib.import_module(stored.name.split(".")[0])
+    if stored.is_dir():
+        shutil.copytree(stored, "run")
+    else:
+        shutil.unpack_archive(stored, "run")
     agent, args = script.load_agent("run/checkpoint.pt")
     env, episodes = script.make_env(args), read_episodes()
     actions = [np.ravel(agent.predict(env.reset(seed=seed)[0])) for seed in range(20)]
-    np.testing.assert_allclose(actions, json.loads((folder / "actions.json").read_text()), atol=1e-5)
-    assert len(script.evaluate(script.Args(evaluate="run/checkpoint.pt"))) == 10
-    assert_resumes_and_extends(script, monkeypatch, count_parameters)
+    np.testing.assert_allclose(actions, json.loads(Path("run/actions.json").read_text()), atol=1e-5)
+    for path in Path("run").glob("*.pt"):
+        assert len(script.evaluate(script.Args(evaluate=path, eval_episodes=2))) == 2
+    assert_resumes_and_extends(script)
     assert (read_episodes()[: len(episodes)] == episodes).all()
     assert_logs_whole()
 
@@ -95,48 +89,11 @@ def fill(layout):
     return [fill(value) for value in layout] if isinstance(layout, list) else layout
 
 
-def test_a_released_atari_checkpoint_evaluates_resumes_and_extends(monkeypatch):
+def test_an_atari_checkpoint_of_format_1_evaluates_resumes_and_extends():
     checkpoint = fill(json.loads((RELEASED / "ppo_atari.json").read_text()))
     checkpoint["optimizer"] = [value if value.ndim else value.round() for value in checkpoint["optimizer"]]
     Path("run").mkdir()
-    torch.save(
-        checkpoint | {"torch_rng": torch.get_rng_state(), "best": tuple(checkpoint["best"])}, "run/checkpoint.pt"
-    )
+    checkpoint |= {"torch_rng": torch.get_rng_state(), "best": tuple(checkpoint["best"])}
+    torch.save(checkpoint, "run/checkpoint.pt")
     assert len(ppo_atari.evaluate(ppo_atari.Args(evaluate="run/checkpoint.pt", eval_episodes=2))) == 2
-    assert_resumes_and_extends(ppo_atari, monkeypatch, count_parameters)
-
-
-@pytest.mark.parametrize("compiled", [False, True])
-def test_the_released_update_equals_todays(script, compiled, monkeypatch):
-    monkeypatch.setattr(script, "_compile_step", partial(script._compile_step, backend="eager"))
-    (agent, args), (twin, _) = make_agent(script, learning_rate=1e-4), make_agent(script)
-    batch, groups, optimizer = (
-        make_batch(script, agent),
-        [script.make_adam(agent.parameters())],
-        script.make_optimizer(twin, args),
-    )
-    groups[0]["lr"].fill_(1e-4)
-    update = script.compile_update(groups) if compiled else script.update_minibatch
-    for _ in range(3):
-        found = update(agent, groups, batch, torch.arange(8), args)
-        torch.testing.assert_close(found, script.gradient_step(twin, optimizer, batch, args), atol=1e-4, rtol=1e-3)
-    torch.testing.assert_close(agent.state_dict(), twin.state_dict(), rtol=0, atol=3e-6)
-    assert script.get_adam_state(groups)[-1] == 3
-
-
-def test_a_loop_made_of_released_parts_trains_saves_and_resumes(script):
-    train_tiny(script, stop_at=16)
-    args, rng = script.resolve_args(script.Args(resume="run")), script.seed_everything(1)
-    agent = script.Agent(*script.get_spaces(args), args)
-    groups, envs = [script.make_adam(agent.parameters())], script.make_envs(args)
-    with script.open_run(args, agent, groups, rng) as run:
-        obs = agent.preprocess(envs.reset(seed=script.make_env_seeds(1, run.global_step, 2))[0])
-        assert obs.shape[1:] == agent.obs_shape
-        actions = agent.make_actor(rng)(obs)
-        envs.step(actions[0] if is_atari(script) else agent.to_env(actions))
-        while run.has_work:
-            run.global_step += args.batch_size
-            figures = script.update_minibatch(agent, groups, make_batch(script, agent), torch.arange(8), args)
-            script.log_iteration(run, [], {"value_loss": figures["value_loss"].item()}, np.zeros(2), np.ones(2))
-            script.save_if_due(run)
-    assert (script.summarize(run).global_step, load()["optimizer"][0]["step"]) == (64, 2 + 3)
+    assert_resumes_and_extends(ppo_atari)

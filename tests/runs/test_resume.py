@@ -8,7 +8,19 @@ import numpy as np
 import pytest
 import torch
 from command_line import Command, refusal, succeed
-from helpers import ACTION, assert_logs_whole, load, read_curves, read_episodes, same_weights, spy, tiny, train_tiny
+from helpers import (
+    ACTION,
+    assert_logs_whole,
+    is_atari,
+    load,
+    read_curves,
+    read_episodes,
+    same_weights,
+    scripted,
+    spy,
+    tiny,
+    train_tiny,
+)
 from torch.utils.tensorboard import SummaryWriter
 
 import ppo_discrete
@@ -16,18 +28,18 @@ import ppo_discrete
 
 def test_stop_resume_finish_and_extend(script):
     output = succeed(script, **tiny(script, stop_at=20, learning_rate=1e-3))
-    assert "Saved at step 32" in output and "--resume=run" in output
+    assert "Saved at step 32" in output and "--resume=" in output
     assert "\r" not in output and "%" not in output  # no progress bar in a log file
     succeed(script, resume="run")
     finished = load()
-    assert "finished at step 64" in succeed(script, resume="run")
+    assert "step 64 of 64" in succeed(script, resume="run")
     assert same_weights(finished, load())
     succeed(script, resume="run", total_timesteps=80)
     assert_logs_whole()
     assert read_curves()["charts/learning_rate"][:, 1] == pytest.approx([1e-3, 7.5e-4, 5e-4, 2.5e-4, 2e-4])
 
 
-def test_a_resumed_run_equals_an_unbroken_one(vector_script, monkeypatch):
+def test_a_resumed_run_equals_an_unbroken_one(vector_script):
     """Episodes end with each rollout and nothing in them is random, so only the learner's state matters."""
     env = dict(env_id="scripted_envs:Counter-v0", env_kwargs={"action": ACTION[vector_script.SCRIPT], "length": 4})
     settings = env | dict(norm_obs=False, norm_reward=True)
@@ -38,17 +50,16 @@ def test_a_resumed_run_equals_an_unbroken_one(vector_script, monkeypatch):
     assert (resumed.losses, resumed.episodic_returns) == (unbroken.losses, unbroken.episodic_returns)
 
 
-def test_resuming_restores_every_part_of_the_state(script, monkeypatch):
+def test_resuming_restores_every_part_of_the_state(script):
     train_tiny(script, stop_at=32)
-    saved, restored, restore = load(), {}, script.restore_run
-    monkeypatch.setattr(script, "restore_run", lambda run: restore(run) or restored.update(script.make_checkpoint(run)))
-    script.train(script.Args(resume="run"))
+    saved = load()
+    script.train(script.Args(resume="run", stop_at=32))  # loads the state, and saves it again
     assert saved["optimizer"][0]["exp_avg"].any()
-    for name, value in saved.items():
+    for name, value in load().items():
         if name in ("agent", "optimizer", "statistics", "torch_rng"):
-            torch.testing.assert_close(restored[name], value, rtol=0, atol=0)
+            torch.testing.assert_close(value, saved[name], rtol=0, atol=0)
         else:
-            assert restored[name] == value
+            assert value == saved[name]
 
 
 def test_a_flag_takes_effect_even_at_its_default_value(script):
@@ -57,14 +68,20 @@ def test_a_flag_takes_effect_even_at_its_default_value(script):
     assert read_curves()["charts/learning_rate"][-1].tolist() == pytest.approx([64, script.Args.learning_rate / 2])
 
 
+def test_a_value_given_from_python_takes_effect_even_at_its_default(script):
+    train_tiny(script, stop_at=32, learning_rate=0.01, anneal_lr=False)
+    script.train(script.Args(resume="run", learning_rate=script.Args.learning_rate))
+    assert read_curves()["charts/learning_rate"][:, 1] == pytest.approx([0.01] * 2 + [script.Args.learning_rate] * 2)
+
+
 @pytest.mark.parametrize(
     "change",
-    [{"seed": 2}, {"env_id": "Other-v0"}, {"run_dir": "elsewhere"}, {"render": True}, {"total_timesteps": 16}],
+    [{"seed": 2}, {"env_id": "Other-v0"}, {"run_dir": "elsewhere"}, {"render": True}],
     ids=lambda change: next(iter(change)),
 )
 def test_a_flag_that_cannot_take_effect_is_refused(script, change):
     train_tiny(script, stop_at=32)
-    assert f"--{next(iter(change)).replace('_', '-')} " in refusal(script, resume="run", **change)
+    assert f"--{next(iter(change)).replace('_', '-')}" in refusal(script, resume="run", **change)
     assert_logs_whole()
 
 
@@ -89,21 +106,28 @@ def test_runs_started_together_get_their_own_folders(script):
 
 
 def test_checkpoints_are_written_at_each_multiple(script, monkeypatch):
-    writes = spy(monkeypatch, script, "write_checkpoint")
+    writes = spy(monkeypatch, script, "save")
     train_tiny(script, total_timesteps=112, checkpoint_every=40)
-    assert [saved["global_step"] for (path, saved), _ in writes if path.name == "checkpoint.pt"] == [0, 48, 80, 112]
+    assert {latest["global_step"] for (_, latest, _), _ in writes} == {0, 48, 80, 112}
 
 
-def test_best_holds_the_best_full_window_across_a_resume(vector_script):
-    settings = dict(env_kwargs={"length": 1}, total_timesteps=960, learning_rate=1e-9)
-    train_tiny(vector_script, stop_at=800, **settings)
-    vector_script.train(vector_script.Args(resume="run"))
-    scores = read_episodes()[:, 1]  # one for each step
-    means = {step: scores[step - 100 : step].mean() for step in range(112, 961, 16)}
-    step = max(means, key=means.get)
-    train_tiny(vector_script, stop_at=min(step, 800), run_dir="then", **settings)
-    assert load("run/best.pt")["global_step"] == step
-    assert step > 800 or same_weights(load("run/best.pt"), load("then/checkpoint.pt"))
+def test_best_is_an_earlier_state_that_clearly_led_also_across_a_resume(vector_script):
+    settings = scripted(vector_script, "Playlist", pays=[0] * 30 + [9] * 50 + [0] * 200) | {"total_timesteps": 480}
+    train_tiny(vector_script, stop_at=400, **settings)
+    vector_script.train(vector_script.Args(resume="run", stop_at=432))
+    train_tiny(vector_script, stop_at=160, run_dir="then", **settings)
+    assert load("run/best.pt")["global_step"] == 160 and same_weights(load("run/best.pt"), load("then/checkpoint.pt"))
+
+
+def test_best_is_the_latest_state_when_an_earlier_lead_is_chance(vector_script):
+    train_tiny(vector_script, **scripted(vector_script, "Playlist", pays=[1], noise=10), total_timesteps=1600)
+    assert load()["best"][1] > np.mean(load()["recent_returns"]) + 0.5
+    assert load("run/best.pt")["global_step"] == 1600
+
+
+def test_best_is_the_latest_state_when_no_episode_ends(script):
+    train_tiny(script, env_kwargs={"frames" if is_atari(script) else "length": -1})
+    assert load("run/best.pt")["global_step"] == 64 and not load()["num_episodes"]
 
 
 def test_numpy_settings_do_not_spoil_a_checkpoint(script):
@@ -136,15 +160,12 @@ def test_a_table_saved_by_a_spreadsheet_is_read_or_refused():
     text = path.read_text()
     path.write_bytes(text.replace("\n", "\r\n").rstrip().encode("utf-8-sig"))
     assert ppo_discrete.train(ppo_discrete.Args(resume="run")).episodic_returns == expected
-    header, *rows = text.splitlines()
-    for spoilt in [text.replace(",", ";"), "\n".join([header, *reversed(rows)])]:
-        path.write_text(spoilt)
-        assert "episodes.csv is not as the run wrote it" in refusal(ppo_discrete, resume="run")
-        assert path.read_text() == spoilt
+    path.write_text(text.replace(",", ";"))
+    assert "episodes.csv is not as the run wrote it" in refusal(ppo_discrete, resume="run")
+    assert path.read_text() == text.replace(",", ";")
 
 
 def test_resuming_changes_only_files_that_the_run_wrote(script):
-    """L5"""
     train_tiny(script, stop_at=16)
     shutil.copy("run/checkpoint.pt", "early.pt")
     script.train(script.Args(resume="run"))

@@ -34,7 +34,6 @@ def read_records():
 
 
 def test_each_point_is_sent_once(script, offline):
-    """L7"""
     succeed(script.__file__, **tiny(script, track=True, wandb_project_name="my-project"))
     records = read_records()
     rows = [

@@ -27,9 +27,9 @@ def test_filming_changes_nothing_that_training_learns(script):
     succeed(script, **tiny(script, capture_video=True, checkpoint_every=32, eval_max_steps=4, **game))
     train_tiny(script, run_dir="unfilmed", **game)
     assert same_weights(load(), load("unfilmed/checkpoint.pt"))
-    assert count_frames("train-*.mp4") == [4, 4]
-    succeed(script, evaluate="run/checkpoint.pt", capture_video=True, eval_episodes=2, eval_max_steps=3)
-    assert count_frames("eval-*.mp4") == [3, 3]
+    assert count_frames("*.mp4") == [4, 4]
+    succeed(script, evaluate="run/checkpoint.pt", capture_video=True, eval_episodes=2, eval_max_steps=3, seed=5)
+    assert count_frames("*-seed5-*.mp4") == [3, 3]
 
 
 def test_cartpole_is_filmed_without_a_display():
@@ -60,12 +60,12 @@ def test_a_missing_package_is_named_before_training(script):
 
 def test_an_environment_that_cannot_render_is_refused():
     settings = tiny(ppo_discrete, env_id="scripted_envs:Counter-v0", capture_video=True)
-    assert "no rgb_array" in refusal(ppo_discrete, **settings)
+    assert "cannot be filmed" in refusal(ppo_discrete, **settings)
 
 
 def test_a_video_fault_never_costs_the_model(vector_script):
     settings = tiny(vector_script, env_kwargs={"fault": "render"}, capture_video=True, checkpoint_every=32)
-    assert "No video at step 32" in succeed(vector_script, **settings)
+    assert "No video: " in succeed(vector_script, **settings)
     assert load()["global_step"] == 64
 
 
@@ -83,7 +83,6 @@ def test_render_draws_in_a_window_or_says_why_not(monkeypatch):
 @pytest.mark.skipif(os.name == "nt", reason="uses a POSIX limit")
 @pytest.mark.parametrize("steps", [40, 3000], ids=["as it closes", "as it streams"])
 def test_a_video_that_fills_the_disk_is_reported(vector_script, steps):
-    """L6"""
     train_tiny(vector_script, env_kwargs={"length": -1})
     limit = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (6000, 6000))"
     settings = dict(evaluate="run", capture_video=True, eval_episodes=1, eval_max_steps=steps)

@@ -1,6 +1,6 @@
-"""Records what test_release.py holds later versions to. Run it in a checkout of the release, commit 783eecf:
+"""Records what test_release.py holds later versions to. Run it in a checkout of the release that wrote format 1:
 
-PYTHONPATH=.:tests python PATH/TO/record.py
+PYTHONPATH=.:tests python PATH/TO/record_format_1.py
 """
 
 import importlib
@@ -11,7 +11,6 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 import torch
-from interface import describe_module
 
 HERE = Path(__file__).resolve().parent
 SIZES = dict(num_envs=2, num_steps=8, num_minibatches=2, update_epochs=1, total_timesteps=64, stop_at=32, cuda=False)
@@ -48,10 +47,6 @@ def record_layout(value):
 
 
 if __name__ == "__main__":
-    modules = [path.stem for path in Path().glob("ppo_*.py")]
-    modules += [f"benchmark.{path.stem}" for path in Path("benchmark").glob("[a-z]*.py")]
-    lines = [line for name in sorted(modules) for line in describe_module(name)]
-    (HERE / "interface.txt").write_text("\n".join(lines) + "\n")
     for name, env_kwargs in RUNS.items():
         record_run(name, env_kwargs)
     with TemporaryDirectory() as folder:
