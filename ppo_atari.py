@@ -690,6 +690,7 @@ class Log:
             lines = self.table.read_text().split()[1:] if self.table.exists() else []
             rows = [line.split(",") for line in lines[: start["num_episodes"]]]  # a killed run logged more
             self.episodes = [(int(step), float(score), int(length)) for step, score, length in rows]
+        start["num_episodes"] = len(self.episodes)  # fewer, if the checkpoint was moved alone
         write_whole(self.table, format_rows(self.episodes, header=True))
         self.writer = SummaryWriter(str(folder), purge_step=self.step + 1)
         stack.callback(writing(folder)(self.writer.close))
@@ -982,11 +983,12 @@ def check_args(args: Args) -> None:
 
     counts = "num_envs num_steps num_minibatches update_epochs num_threads checkpoint_every stop_at eval_max_steps"
     require(f"{counts} clip_coef max_grad_norm target_kl", lambda x: x > 0, "must be above 0")
-    require("learning_rate ent_coef vf_coef seed", lambda x: 0 <= x < 2**32, "must be from 0 to under 2**32")
+    require("learning_rate ent_coef vf_coef", lambda x: 0 <= x < np.inf, "must be finite, and 0 or more")
+    require("seed", lambda x: 0 <= x < 2**32, "must be from 0 to 2**32 - 1")
     require("gamma gae_lambda", lambda x: 0 <= x <= 1, "must be from 0 to 1")
     require("eval_episodes", lambda x: 0 < x <= 10**6, "must be from 1 to a million")
     require("env_id", re.compile(r"(\w[^:]*:)?[^:]+").fullmatch, "must look like Name-v0 or module:Name-v0")
-    require("resume", lambda x: x.is_dir() and args.run_dir in (None, x), "takes a run's folder: try --init-from")
+    require("resume", lambda x: x.is_dir() and args.run_dir in (None, x), "takes a run's folder, and no --run-dir")
     batch = f"the batch of {args.batch_size} (--num-envs times --num-steps)"
     require("total_timesteps", lambda x: x >= args.batch_size, f"is less than {batch}")
     require("num_minibatches", lambda x: args.batch_size % x == 0 and x < args.batch_size, f"cannot split {batch}")
@@ -1035,7 +1037,8 @@ def parse_args(argv: list[str]) -> Args:
 
 
 def stop(number: int, _: Any) -> None:
-    signal.signal(number, signal.SIG_IGN)  # a second would cut the save short
+    if number != signal.SIGINT:  # these may come twice, which would cut the save short
+        signal.signal(number, signal.SIG_IGN)
     sys.exit(128 + number)
 
 

@@ -704,6 +704,7 @@ class Log:
             lines = self.table.read_text().split()[1:] if self.table.exists() else []
             rows = [line.split(",") for line in lines[: start["num_episodes"]]]  # a killed run logged more
             self.episodes = [(int(step), float(score), int(length)) for step, score, length in rows]
+        start["num_episodes"] = len(self.episodes)  # fewer, if the checkpoint was moved alone
         write_whole(self.table, format_rows(self.episodes, header=True))
         self.writer = SummaryWriter(str(folder), purge_step=self.step + 1)
         stack.callback(writing(folder)(self.writer.close))
@@ -766,7 +767,7 @@ def make_checkpoint(iteration: Iteration, args: Args, previous: dict) -> dict:
         "setup": {"precision": "float32", "backend": args.env_backend, "device": agent.device.type},
         "spaces": describe_spaces(agent),
         "code": list_code(agent),
-        "agent": {key: value for key, value in kept.pop("agent").items() if "statistics.return" not in key},
+        "agent": kept.pop("agent"),
         "statistics": {name: moments.state_dict() for name, moments in agent.statistics.items()},
         "optimizer": optimizer["state"],
         "optimizer_name": type(iteration.kept["optimizer"]).__name__,
@@ -855,7 +856,7 @@ def load_checkpoint(path: Path) -> dict:
         settings.update(conv=False, hidden_sizes=tuple(settings["hidden_sizes"]))
         for moments in saved["statistics"].values():  # each variance had a floor
             moments["squares"] += 1e-8 * moments["count"]
-    for name, moments in saved["statistics"].items():
+    for name, moments in saved["statistics"].items():  # older ones hold them only here
         saved["agent"] |= {f"statistics.{name}.{key}": value for key, value in moments.items()}
     return {"kept": {}, "rates": []} | saved
 
@@ -1000,11 +1001,12 @@ def check_args(args: Args) -> None:
     counts = "num_envs num_steps num_minibatches update_epochs num_threads checkpoint_every stop_at eval_max_steps"
     require(f"{counts} clip_coef max_grad_norm target_kl", lambda x: x > 0, "must be above 0")
     require("hidden_sizes", lambda sizes: all(size > 0 for size in sizes), "must be above 0")
-    require("learning_rate ent_coef vf_coef seed", lambda x: 0 <= x < 2**32, "must be from 0 to under 2**32")
+    require("learning_rate ent_coef vf_coef", lambda x: 0 <= x < np.inf, "must be finite, and 0 or more")
+    require("seed", lambda x: 0 <= x < 2**32, "must be from 0 to 2**32 - 1")
     require("gamma gae_lambda", lambda x: 0 <= x <= 1, "must be from 0 to 1")
     require("eval_episodes", lambda x: 0 < x <= 10**6, "must be from 1 to a million")
     require("env_id", re.compile(r"(\w[^:]*:)?[^:]+").fullmatch, "must look like Name-v0 or module:Name-v0")
-    require("resume", lambda x: x.is_dir() and args.run_dir in (None, x), "takes a run's folder: try --init-from")
+    require("resume", lambda x: x.is_dir() and args.run_dir in (None, x), "takes a run's folder, and no --run-dir")
     batch = f"the batch of {args.batch_size} (--num-envs times --num-steps)"
     require("total_timesteps", lambda x: x >= args.batch_size, f"is less than {batch}")
     require("num_minibatches", lambda x: args.batch_size % x == 0 and x < args.batch_size, f"cannot split {batch}")
@@ -1056,7 +1058,8 @@ def parse_args(argv: list[str]) -> Args:
 
 
 def stop(number: int, _: Any) -> None:
-    signal.signal(number, signal.SIG_IGN)  # a second would cut the save short
+    if number != signal.SIGINT:  # these may come twice, which would cut the save short
+        signal.signal(number, signal.SIG_IGN)
     sys.exit(128 + number)
 
 

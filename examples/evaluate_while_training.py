@@ -1,35 +1,44 @@
-"""Play the deterministic policy in environments of its own while it trains.
+"""Play the deterministic policy in an environment of its own while it trains.
 
 python -m examples.evaluate_while_training --every 10000
 """
 
 import sys
 from statistics import fmean
-from typing import Any
 
-import torch
+import gymnasium as gym
 import tyro
 
 import ppo_discrete as ppo
 
 
+def play(env: gym.Env, agent: ppo.Agent, seed: int) -> float:
+    obs, _ = env.reset(seed=seed)
+    score = 0.0
+    for _ in range(10_000):  # not every environment has a time limit
+        obs, reward, terminated, truncated, _ = env.step(agent.predict(obs))
+        score += float(reward)
+        if terminated or truncated:
+            break
+    return score
+
+
 def main(
     env_id: str = "CartPole-v1", steps: int = 100_000, every: int = 10_000, episodes: int = 10
 ) -> dict[int, float]:
-    torch.set_num_threads(1)
+    if min(every, episodes) < 1:
+        sys.exit("error: --every and --episodes must be above 0")
+    scores = {}
     try:
-        args: Any = ppo.Args(env_id=env_id, total_timesteps=steps)
-        ppo.get_spaces(ppo.resolve_args(args))  # learn itself checks nothing
-        ppo.refuse([name for name, count in [("every", every), ("episodes", episodes)] if count < 1], "must be above 0")
+        args = ppo.resolve_args(ppo.Args(env_id=env_id, total_timesteps=steps))
+        with ppo.make_env(args) as env:
+            for iteration in ppo.learn(args):
+                step = iteration.global_step
+                if step % every < args.batch_size:
+                    scores[step] = fmean(play(env, iteration.agent, seed) for seed in range(episodes))
+                    print(f"step {step}: mean return {scores[step]:g} over {episodes} episodes")
     except ppo.RunError as error:
         sys.exit(f"error: {error}")
-    args.deterministic, scores = True, {}
-    for iteration in ppo.learn(args):
-        if iteration.global_step % every < args.batch_size:
-            with ppo.private_randomness():  # so that playing changes nothing that is learnt
-                played = [ppo.play_episode(args, iteration.agent, seed)[0] for seed in range(episodes)]
-            scores[iteration.global_step] = fmean(played)
-            print(f"step {iteration.global_step}: mean return {fmean(played):.1f} over {episodes} episodes")
     return scores
 
 

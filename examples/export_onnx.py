@@ -11,12 +11,13 @@ import sys
 from pathlib import Path
 from typing import Any, Literal
 
+import gymnasium as gym
 import torch
 import tyro
 from torch import Tensor, nn
 
 
-class _Policy(nn.Module):
+class Policy(nn.Module):
     """agent.predict in torch alone, since the agent normalises and scales in NumPy."""
 
     def __init__(self, agent: Any, script: str) -> None:
@@ -41,13 +42,14 @@ def main(script: Literal["ppo_discrete", "ppo_atari", "ppo_continuous_beta"], ch
     if out.suffix != ".onnx" or not out.parent.is_dir():
         sys.exit(f"error: {out} must end in .onnx, in a folder that exists")
     try:
-        agent, _ = ppo.load_agent(checkpoint)
+        precision = {"precision": "float32"} if script == "ppo_atari" else {}  # onnxruntime refuses bfloat16
+        agent, _ = ppo.load_agent(checkpoint, **precision)
     except ppo.RunError as error:
         sys.exit(f"error: {error}")
-    shape = agent.observation_space.shape if script == "ppo_atari" else agent.obs_shape
+    shape = agent.observation_space.shape if script == "ppo_atari" else [gym.spaces.flatdim(agent.observation_space)]
     example = torch.zeros(2, *shape)
     names: Any = {"input_names": ["obs"], "output_names": ["action"], "dynamic_shapes": [{0: "batch"}]}
-    torch.onnx.export(_Policy(agent, script).eval(), (example,), out, **names, external_data=False, verbose=False)
+    torch.onnx.export(Policy(agent, script).eval(), (example,), out, **names, external_data=False, verbose=False)
 
 
 if __name__ == "__main__":

@@ -8,16 +8,14 @@ Every trial has the same seed. Check the winner on other seeds before you trust 
 import sys
 from dataclasses import replace
 from statistics import fmean
-from typing import Any
 
 import optuna
-import torch
 import tyro
 
 import ppo_discrete as ppo
 
 
-def _score(trial: optuna.Trial, fixed: Any) -> float:
+def score_trial(trial: optuna.Trial, fixed: ppo.Args) -> float:
     rate = trial.suggest_float("learning_rate", 1e-5, 1e-2, log=True)
     args = replace(fixed, learning_rate=rate, gae_lambda=trial.suggest_float("gae_lambda", 0.8, 1))
     returns: list[float] = []
@@ -33,17 +31,17 @@ def _score(trial: optuna.Trial, fixed: Any) -> float:
 
 
 def main(env_id: str = "CartPole-v1", steps: int = 50_000, trials: int = 20, seed: int = 101) -> optuna.Study:
-    torch.set_num_threads(1)
+    if trials < 1:
+        sys.exit("error: --trials must be above 0")
+    pruner = optuna.pruners.MedianPruner(n_startup_trials=3, n_warmup_steps=steps // 4)
     try:
-        fixed: Any = ppo.Args(env_id=env_id, total_timesteps=steps, seed=seed)
-        ppo.get_spaces(ppo.resolve_args(fixed))  # learn itself checks nothing
-        ppo.refuse(["trials"] * (trials < 1), "must be above 0")
+        fixed = ppo.resolve_args(ppo.Args(env_id=env_id, total_timesteps=steps, seed=seed))
+        ppo.make_env(fixed).close()  # a wrong id is refused here, and not as a failed trial
     except ppo.RunError as error:
         sys.exit(f"error: {error}")
-    pruner = optuna.pruners.MedianPruner(n_startup_trials=3, n_warmup_steps=steps // 4)
     study = optuna.create_study(direction="maximize", sampler=optuna.samplers.TPESampler(seed=seed), pruner=pruner)
-    study.optimize(lambda trial: _score(trial, fixed), n_trials=trials)
-    print(f"Best mean of the last 20 returns: {study.best_value:.1f}, with {study.best_params}")
+    study.optimize(lambda trial: score_trial(trial, fixed), n_trials=trials)
+    print(f"Best mean of the last 20 returns: {study.best_value:g}, with {study.best_params}")
     return study
 
 

@@ -52,6 +52,25 @@ class Signpost(gym.Env):
         return deepcopy(self.obs), float(action == self.answer), True, False, {}
 
 
+class Lock(gym.Env):
+    """A combination of 16 presses, in which a wrong one starts it again. Each step pays 1 once it is open."""
+
+    observation_space = spaces.Discrete(17)
+    action_space = spaces.Discrete(2)
+    combination = (1, 0, 0, 1, 1, 1, 0, 1, 0, 0, 0, 1, 0, 1, 1, 0)
+
+    def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple[int, dict]:
+        super().reset(seed=seed)
+        self.entered = 0
+        return self.entered, {}
+
+    def step(self, action: Any) -> tuple[int, float, bool, bool, dict]:
+        if self.entered < 16:
+            self.entered = self.entered + 1 if action == self.combination[self.entered] else 0
+        return self.entered, float(self.entered == 16), False, False, {}
+
+
+gym.register("Lock-v0", f"{__name__}:Lock", max_episode_steps=20)
 gym.register("BlindCartPole-v0", make_blind_cartpole)
 gym.register("Dial-v0", f"{__name__}:Dial")
 gym.register("Signpost-v0", f"{__name__}:Signpost")

@@ -78,7 +78,7 @@ class Command:
             time.sleep(0.005)
 
     def finish(self):
-        self.process.join(400)
+        self.process.join(200)
         self.process.kill()
         return self.process.exitcode
 

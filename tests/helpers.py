@@ -1,8 +1,10 @@
 """Tiny settings for each script, and readers for what a run leaves."""
 
 import importlib.util
+import shutil
 import sys
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import gymnasium as gym
 import numpy as np
@@ -153,7 +155,10 @@ def read_episodes(folder="run"):
 
 def read_curves(folder="run"):
     """The points of each tag, as TensorBoard's Python reader shows them."""
-    events = EventAccumulator(str(folder), size_guidance={"scalars": 0}).Reload()
+    with TemporaryDirectory() as ordered:  # the names of files begun in one second may not sort by age
+        for number, path in enumerate(sorted(Path(folder).glob("events.*"), key=lambda path: path.stat().st_mtime_ns)):
+            shutil.copy(path, Path(ordered, f"events.out.tfevents.{number:03d}"))
+        events = EventAccumulator(ordered, size_guidance={"scalars": 0}).Reload()
     return {tag: np.array([(one.step, one.value) for one in events.Scalars(tag)]) for tag in events.Tags()["scalars"]}
 
 

@@ -5,7 +5,12 @@ import re
 from faults import FAULTS
 from helpers import ROOT
 
-PAGES = [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("benchmark/results/*/README.md")]
+PAGES = [
+    ROOT / "README.md",
+    ROOT / "CHANGELOG.md",
+    *ROOT.glob("docs/*.md"),
+    *ROOT.glob("benchmark/results/*/README.md"),
+]
 
 
 def test_every_fault_is_documented_with_its_test():
@@ -23,3 +28,9 @@ def test_links_and_named_tests_exist():
             assert (page.parent / target).exists(), (page, target)
         for name in re.findall(r"`(test_\w+)`", text):
             assert f"def {name}(" in tests, (page, name)
+
+
+def test_every_fault_can_still_be_planted():
+    for fault in FAULTS:
+        for script in fault.scripts:
+            assert (ROOT / f"{script}.py").read_text("utf-8").count(fault.right) == 1, (script, fault)

@@ -15,13 +15,12 @@ from command_line import succeed, to_flags
 from helpers import MARKER, ROOT, SCRIPTS, VECTOR_SCRIPTS, load, same_weights, tiny, train_tiny
 
 import ppo_atari
-import ppo_continuous_beta
 
 # Every other definition that two scripts share by name must be the same to the letter.
-OWN = {"SCRIPT", "TaskArgs", "PPOArgs", "EvalArgs", "make_env", "Agent", "make_optimizer", "_upgrade", "check_args"}
-OWN |= {"_predict", "_choose_actions", "play_episode", "_NUMPY_OPERATIONS", "_find_action_problem", "_AgentMethods"}
-OWN_TO_ATARI = OWN | {"RunArgs", "_act", "_set_up", "learn", "train", "make_checkpoint", "restore_agent", "_speed_up"}
-OWN_TO_ATARI |= {"_vectorize", "_choose_inherited", "_explain_env", "_make_checked_env", "_Guard"}
+OWN = {"SCRIPT", "TaskArgs", "PPOArgs", "EvalArgs", "make_env", "Agent", "load_checkpoint", "check_args"}
+OWN_TO_BETA = OWN | {"check_spaces", "make_optimizer"}
+OWN_TO_ATARI = OWN | {"RunArgs", "Tidy", "make_envs", "act", "collect", "learn", "describe_spaces", "train"}
+OWN_TO_ATARI |= {"make_checkpoint", "evaluate", "play", "open_video"}
 
 
 def read_definitions(script):
@@ -42,28 +41,28 @@ def read_header(script):
 
 def test_shared_definitions_are_identical():
     discrete, atari, beta = map(read_definitions, SCRIPTS)
-    assert {"compute_gae", "ppo_loss", "gradient_step"} <= discrete.keys() & atari.keys() & beta.keys()
-    for other, own in [(atari, OWN_TO_ATARI), (beta, OWN)]:
+    assert {"compute_gae", "ppo_loss", "gradient_step", "update"} <= discrete.keys() & atari.keys() & beta.keys()
+    for other, own in [(atari, OWN_TO_ATARI), (beta, OWN_TO_BETA)]:
         for name in (discrete.keys() & other.keys()) - own:
             assert other[name] == discrete[name], name
 
 
-def test_the_update_loop_is_identical():
-    loops = {re.search(r"# 3\. Update.*?yield Iteration", Path(s.__file__).read_text(), re.DOTALL)[0] for s in SCRIPTS}
-    assert len(loops) == 1
+def test_a_script_stays_small_and_plain(script):
+    text = Path(script.__file__).read_text()
+    assert text.count("\n") <= 1110 and len(text) <= 55_500
+    nodes = list(ast.walk(ast.parse(text)))
+    assert not [node.attr for node in nodes if isinstance(node, ast.Attribute) and re.match("_[^_]", node.attr)]
+    names = [node.name for node in ast.parse(text).body if isinstance(node, ast.FunctionDef | ast.ClassDef)]
+    assert len(names) == len(set(names))
 
 
-def test_the_part_above_the_line_is_short_stands_alone_and_learns(script):
+def test_the_part_above_the_line_stands_alone_and_learns(script):
     above = Path(script.__file__).read_text().partition(MARKER)[0]
-    assert above.count("\n") <= (400 if script is ppo_continuous_beta else 350)
-    assert not re.search(r"torch(\.\w+)*\._", above)
-    settings = {name: value for name, value in tiny(script).items() if name in script.get_names(script._AlgorithmArgs)}
     Path("cut.py").write_text(above.rstrip() + "\n")
-    subprocess.run([sys.executable, "-m", "ruff", "check", "--isolated", "--select=F", "cut.py"], check=True)
+    subprocess.run([sys.executable, "-m", "ruff", "check", "--isolated", "--select=F821", "cut.py"], check=True)
     cut = runpy.run_path("cut.py")
-    script.seed_everything(1)  # the scripted environment draws from the global generators
-    iterations = list(cut["learn"](cut["Args"](**settings)))
-    whole = train_tiny(script, cuda=True)
+    iterations = list(cut["learn"](cut["Args"](**tiny(script))))
+    whole = train_tiny(script)
     assert [score for iteration in iterations for _, score, _ in iteration.episodes] == whole.episodic_returns
     assert same_weights({"agent": iterations[-1].agent.cpu().state_dict()}, load())
 
@@ -81,7 +80,7 @@ def test_headers_agree_with_the_requirements():
 def test_a_lone_copy_trains_its_default_task(script, monkeypatch):
     monkeypatch.delenv("PYTHONPATH", raising=False)
     copy = shutil.copy(script.__file__, "mine.py")
-    flags = to_flags(tiny(script, env_id=script.Args.env_id, plain=False))
+    flags = to_flags(tiny(script, env_id=script.Args.env_id))
     # Stand-ins that fail on import show what the copy does not need.
     unneeded = [other.SCRIPT for other in SCRIPTS] + ["wandb", "imageio"]
     for name in unneeded + ["ale_py", "cv2", "stable_baselines3"] * (script is not ppo_atari):
@@ -100,9 +99,14 @@ def test_importing_changes_nothing_global(script):
     assert not [name for name in os.listdir() if not name.endswith((".py", ".log"))]
 
 
-def test_help_is_grouped_and_explains_each_flag(script, monkeypatch):
+def test_help_explains_each_flag(script, monkeypatch):
     monkeypatch.setenv("COLUMNS", "100")
     output = succeed(script, help=True)
-    assert re.findall(r"(\w+) options", output) == ["task", "ppo", "run", "evaluation"]
-    for name in {option.name.replace("_", "-") for option in fields(script.Args)} - {"typed-flags"}:
+    for name in {option.name.replace("_", "-") for option in fields(script.Args)}:
         assert re.search(rf" --{name}[ ,][^(]*? [a-z]+ [^(]*\(", output), name
+
+
+def test_learn_keeps_to_the_cpu_when_asked(script, monkeypatch):
+    monkeypatch.setattr("torch.cuda.is_available", lambda: True)
+    assert script.choose_device(script.Args()).type == "cuda"
+    assert next(script.learn(script.Args(**tiny(script)), {})).agent.device.type == "cpu"

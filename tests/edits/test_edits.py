@@ -1,24 +1,35 @@
-"""A reader's edits above the line, each made in a copy and run with the speed tricks on."""
-
-from functools import partial
+"""A reader's edits above the line, each made in a copy."""
 
 import numpy as np
 import pytest
 import torch
-from command_line import succeed
-from helpers import edit, import_edited, is_atari, load, read_curves, same_weights, spy, tiny, watch_iterations
+from command_line import refusal, succeed
+from helpers import (
+    edit,
+    import_edited,
+    is_atari,
+    load,
+    make_agent,
+    read_curves,
+    spy,
+    tiny,
+    train_tiny,
+    watch_iterations,
+)
+from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 import ppo_atari
 import ppo_continuous_beta
 import ppo_discrete
 
-AFTER_INIT = "\n    def preprocess("
+AFTER_INIT = "\n    def policy_and_value("
 VALUE = "self.critic(features).squeeze(-1)"
 LOSS = "    return loss, {\n"
 WRAPPERS = "    # Your wrappers go here."
-COLLECT = "        # 1. Collect"
+COLLECT = "            # 1. Collect"
+YIELD = "            yield Iteration(step, agent, kept, ["
+RESTORE = "        step = restore("
 ADAM = "    return torch.optim.Adam("
-ACT = "            obs, global_step = next_obs, global_step + N\n"
 
 
 def before(anchor, code):
@@ -31,21 +42,18 @@ def at_the_end_of_init(code):
 
 def before_the_policy(script, code):
     """Code that may change `outputs`: the logits, or a Beta's first concentration."""
-    name = "alpha" if script is ppo_continuous_beta else "logits"
-    return before(
-        "        policy = ", "".join(f"        {line}\n" for line in code.replace("outputs", name).splitlines())
-    )
+    if script is ppo_continuous_beta:
+        return before("        policy = Independent(", f"        {code.replace('outputs', 'alpha')}\n")
+    anchor = "        logits = self.actor(features)\n"
+    return anchor, f"{anchor}        {code.replace('outputs', 'logits')}\n"
 
 
 @pytest.fixture(params=[False, True], ids=["eager", "compile"])
 def train(request):
     """Trains a copy. Here --compile traces as it always does, and skips only the slow generation of C++."""
-
-    def run(mine, **changes):
-        mine._compile_step = partial(mine._compile_step, backend="eager")
-        return mine.train(mine.Args(**tiny(mine, plain=False, compile=request.param, **changes)))
-
-    return run
+    torch.compiler.reset()
+    with torch.compiler.set_stance(force_backend="eager"):
+        yield lambda mine, **changes: mine.train(mine.Args(**tiny(mine, compile=request.param, **changes)))
 
 
 def test_a_changed_policy_acts_learns_and_is_evaluated(script, train, monkeypatch):
@@ -54,7 +62,7 @@ def test_a_changed_policy_acts_learns_and_is_evaluated(script, train, monkeypatc
     mine = import_edited(
         script, before_the_policy(script, "outputs = outputs * 1e4" if beta else "outputs[..., 0] = -1e9")
     )
-    steps, iterations = spy(monkeypatch, mine._Guard, "step"), watch_iterations(monkeypatch, mine)
+    steps, iterations = spy(monkeypatch, mine.Tidy, "step"), watch_iterations(monkeypatch, mine)
     summary = train(mine, learning_rate=0)
     agent, args = mine.load_agent("run/checkpoint.pt")
     obs = mine.make_env(args).reset(seed=0)[0]
@@ -67,7 +75,7 @@ def test_a_changed_policy_acts_learns_and_is_evaluated(script, train, monkeypatc
     assert np.min([action for _, action in played]) > 0.99
 
 
-def test_a_new_parameter_trains_and_an_idle_head_does_no_harm(script, train, capsys):
+def test_a_new_parameter_trains_and_an_idle_head_does_no_harm(script, train):
     added = at_the_end_of_init("self.offset = nn.Parameter(torch.zeros(()))\nself.value = nn.Linear(2, 2)")
     mine = import_edited(script, added, (VALUE, f"{VALUE} + self.offset"))
     train(mine, stop_at=32)
@@ -76,7 +84,6 @@ def test_a_new_parameter_trains_and_an_idle_head_does_no_harm(script, train, cap
     assert 0 != early["offset"] != load()["agent"]["offset"]
     assert torch.equal(early["value.weight"], load()["agent"]["value.weight"])
     assert isinstance(mine.load_agent("run")[0].value, torch.nn.Linear)
-    assert "is off" not in capsys.readouterr().out
 
 
 HALVED = """class Halved(nn.Sequential):
@@ -95,29 +102,26 @@ NETWORKS = {
 
 
 @pytest.mark.parametrize("network", NETWORKS)
-def test_a_changed_network_runs_as_written(script, train, network):
-    """The plain path is the reader's code and nothing else, so it says what is right."""
+def test_a_changed_network_trains_and_loads(script, network):
     mine = import_edited(script, *NETWORKS[network](script))
-    fast = train(mine, total_timesteps=32)
-    plain = mine.train(mine.Args(**tiny(mine, total_timesteps=32, run_dir="plain")))
-    assert fast.episodic_returns == pytest.approx(plain.episodic_returns, abs=1e-4)
-    torch.testing.assert_close(load()["agent"], load("plain/checkpoint.pt")["agent"], atol=2e-5, rtol=0)
+    for name, rate in [("still", 0), ("run", 1e-3)]:
+        mine.train(mine.Args(**tiny(mine, total_timesteps=32, learning_rate=rate, run_dir=name)))
+    still, trained = (mine.load_agent(name)[0] for name in ("still", "run"))
+    assert str(trained.actor) != str(make_agent(script)[0].actor)
+    assert not any(map(torch.equal, still.actor.parameters(), trained.actor.parameters()))
 
 
-def test_a_dilated_convolution_is_not_folded(train, monkeypatch):
+def test_a_dilated_convolution_trains_in_bfloat16():
     mine = import_edited(ppo_atari, ("kernel_size=4, stride=2", "kernel_size=4, stride=2, dilation=2"))
-    iterations = watch_iterations(monkeypatch, mine)
-    train(mine, precision="bfloat16", num_steps=2, total_timesteps=4)
-    layer, images = iterations[0].agent.trunk[2], torch.randn(1, 32, 20, 20)
-    assert type(layer) is mine.FoldedConv2d
-    torch.testing.assert_close(layer(images), torch.conv2d(images, layer.weight, layer.bias, 2, 0, 2))
+    mine.train(mine.Args(**tiny(mine, precision="bfloat16", num_steps=2, total_timesteps=4)))
+    assert load()["agent"]["trunk.7.weight"].shape == (512, 64 * 5 * 5)
 
 
 @pytest.mark.parametrize("optimizer", ["RMSprop(agent.parameters(), 1e-4", "AdamW(agent.parameters(), 1e-4"])
-def test_another_optimizer_trains_anneals_and_resumes(script, train, optimizer):
+def test_another_optimizer_trains_anneals_and_resumes(script, optimizer):
     """A decay of 100 shrinks each weight by a hundredth in a step at the full rate."""
     mine = import_edited(script, before(ADAM, f"    return torch.optim.{optimizer}, weight_decay=100)\n"))
-    train(mine, stop_at=32)
+    train_tiny(mine, stop_at=32)
     early = load()
     mine.train(mine.Args(resume="run"))
     assert read_curves()["charts/learning_rate"][:, 1] == pytest.approx([1e-4, 7.5e-5, 5e-5, 2.5e-5])
@@ -125,49 +129,20 @@ def test_another_optimizer_trains_anneals_and_resumes(script, train, optimizer):
     name = next(name for name in early["agent"] if name.endswith("weight"))
     shrinking = 1 - load()["agent"][name].norm() / early["agent"][name].norm()
     assert shrinking == pytest.approx(0.015, abs=0.002) if "AdamW" in optimizer else shrinking > 1e-4
-    with pytest.raises(script.RunError, match="not Adam: use --init-from"):
+    with pytest.raises(script.RunError, match=f"would lose the run's .*{optimizer[:5]}"):
         script.train(script.Args(resume="run", total_timesteps=128))
 
 
-def test_compile_steps_aside_for_a_gradient_hook(train, capsys):
-    mine = import_edited(ppo_discrete, at_the_end_of_init("self.critic[-1].bias.register_hook(torch.zeros_like)"))
-    train(mine)
-    assert load()["agent"]["critic.4.bias"] == 0
-    assert ("--compile is off" in capsys.readouterr().out) == load()["settings"]["compile"]
+def test_a_gradient_hook_is_called(train):
+    train(import_edited(ppo_discrete, at_the_end_of_init("self.critic[-1].bias.register_hook(torch.zeros_like)")))
+    assert load()["agent"]["critic.4.bias"] == 0 != load()["agent"]["actor.4.bias"][0]
 
 
-def test_each_environment_may_differ_and_the_vector_may_be_wrapped(vector_script, monkeypatch):
-    limited = "[make_flat_env, lambda: gym.wrappers.TimeLimit(make_flat_env(), 2)]"
-    wrap = before("    return envs, agent,", "    envs = gym.wrappers.vector.TransformReward(envs, np.zeros_like)\n")
-    mine = import_edited(vector_script, ("[make_flat_env] * args.num_envs", limited), wrap)
+def test_the_vector_of_environments_may_be_wrapped(vector_script, monkeypatch):
+    wrap = "        envs = gym.wrappers.vector.TransformReward(envs, np.zeros_like)\n"
+    mine = import_edited(vector_script, before("        optimizer = make_optimizer(", wrap))
     estimates = spy(monkeypatch, mine, "compute_gae")
-    assert set(mine.train(mine.Args(**tiny(mine))).episodic_lengths) == {2, 5}
-    assert not estimates[0][0][0].any()
-
-
-def test_an_optimizer_made_inside_learn_is_refused(script):
-    mine = import_edited(script, before(COLLECT, "        optimizer = make_optimizer(agent, args)\n"))
-    with pytest.raises(mine.RunError, match="could not resume"):
-        mine.train(mine.Args(**tiny(mine)))
-
-
-@pytest.mark.parametrize(
-    ("name", "change"),
-    [
-        ("seed_everything", before("class Agent(", "def seed_everything(seed): ...\n\n\n")),
-        ("random", before("from typing import", "from numpy import random\n")),
-        ("deterministic", before("    @property\n    def batch_size", "    deterministic: bool = True\n\n")),
-    ],
-)
-def test_a_name_that_is_defined_again_below_the_line_is_refused(script, name, change):
-    with pytest.raises(NameError, match=f"^{name} is defined again"):
-        import_edited(script, change)
-
-
-def test_a_script_can_be_reloaded(script):
-    mine = import_edited(script, before("from typing import", "import random\n"))
-    mine.__spec__.loader.exec_module(mine)
-    assert mine.train(mine.Args(**tiny(mine))).global_step == 64
+    assert any(train_tiny(mine).episodic_returns) and not estimates[0][0][0].any()
 
 
 def test_a_new_field_is_a_flag_and_is_saved(script):
@@ -175,10 +150,9 @@ def test_a_new_field_is_a_flag_and_is_saved(script):
         before("    exp_name: str", "    in_task: int = 1  # a new one\n"),
         before("    norm_adv: bool", "    notes: Path | None = None\n"),
         before("    @property\n    def batch_size", "    in_args: tuple[float, ...] = (1.0,)\n\n"),
-        before("from typing import", "from pathlib import Path\n"),
     ]
     mine = edit(
-        script, *fields, before(COLLECT, "        print('seen', args.in_task, args.notes.name, args.in_args)\n")
+        script, *fields, before(COLLECT, "            print('seen', args.in_task, args.notes.name, args.in_args)\n")
     )
     succeed(mine, **tiny(script, in_task=2, notes="a/b", in_args=(3, 4), stop_at=16))
     assert "seen 2 b (3.0, 4.0)" in succeed(mine, resume="run", stop_at=32)
@@ -210,81 +184,84 @@ def test_a_time_limit_added_among_the_wrappers_ends_episodes(vector_script):
     assert set(mine.train(mine.Args(**tiny(mine))).episodic_lengths) == {3}
 
 
-def test_settings_changed_during_a_run_take_effect_and_are_not_saved(script, train):
-    schedule = "        args.clip_coef, args.learning_rate = (1e-9, 3e-3) if global_step >= 32 else (1e9, 1e-3)\n"
-    mine = import_edited(script, before("        progress = ", schedule))
-    train(mine, anneal_lr=False)
+def test_a_setting_changed_during_a_run_takes_effect_and_is_not_saved(script, train):
+    mine = import_edited(script, before(COLLECT, "            args.clip_coef = 1e-9 if step >= 32 else 1e9\n"))
+    train(mine, learning_rate=1e-3)
     assert (read_curves()["losses/clipfrac"][:, 1] > 0.2).tolist() == [False, False, True, True]
-    assert read_curves()["charts/learning_rate"][:, 1] == pytest.approx([1e-3, 1e-3, 3e-3, 3e-3])
     assert load()["settings"]["clip_coef"] == script.Args.clip_coef
 
 
-STATE = {
-    "an attribute that the rollout sets": [
-        at_the_end_of_init("self.push = torch.zeros(2)"),
-        before(ACT, "            agent.push = torch.tensor([0.0, 99.0] if global_step % 4 else [99.0, 0.0])\n"),
-        ("self.actor(features)", "(self.actor(features) + self.push)"),
-    ],
-    "a counter in the policy": [
-        at_the_end_of_init("self.calls = 0"),
-        before("        features = self.trunk(obs)\n", "        self.calls += 1\n"),
-        ("self.actor(features)", "(self.actor(features) + torch.tensor([0.0, 3.0]) * (self.calls % 3 - 1))"),
-    ],
-    "a random branch": [
-        before("        features = self.trunk(obs)\n", "        sign = -99 if np.random.rand() < 0.2 else 0\n"),
-        ("self.actor(features)", "(self.actor(features) + torch.tensor([0.0, sign]))"),
-    ],
-    "a hook added in mid-run": [
-        before(ACT, "            if global_step == 20:\n                agent.actor.register_forward_hook(tilt)\n"),
-        before("class Agent(", "def tilt(_layer, _inputs, outputs):\n    return outputs + torch.arange(2) * 5\n\n\n"),
-    ],
-    "a mask that seldom bites": [
-        ("self.actor(features)", "self.actor(features).masked_fill(obs[:, :2] > 0.8, -9)"),
-    ],
-}
+def test_a_change_of_the_rates_flag_that_would_do_nothing_is_refused(script):
+    mine = import_edited(script, before(COLLECT, "            args.learning_rate = 0.0123\n"))
+    with pytest.raises(mine.RunError, match="read only once"):
+        train_tiny(mine)
 
 
-@pytest.mark.parametrize("state", STATE)
-def test_what_no_sample_of_numbers_would_show_is_followed_too(vector_script, state):
-    mine = import_edited(vector_script, *STATE[state])
-    fast, plain = (mine.train(mine.Args(**tiny(mine, plain=on, run_dir=str(on)))) for on in (False, True))
-    unedited = vector_script.train(vector_script.Args(**tiny(vector_script)))
-    assert fast.episodic_returns == pytest.approx(plain.episodic_returns, abs=1e-3)
-    assert fast.episodic_returns != pytest.approx(unedited.episodic_returns, abs=1e-3)
+def test_any_number_can_be_logged_under_any_tag(script):
+    logs = "            logs.update({'mine/reward': rewards.mean(), 'count': np.int64(3), 'top': returns.max()})\n"
+    mine = import_edited(script, before(YIELD, logs), (LOSS, f"{LOSS}        'from_numpy': np.float32(2),\n"))
+    train_tiny(mine, stop_at=32)
+    assert mine.train(mine.Args(resume="run")).losses["from_numpy"] == 2
+    assert [len(read_curves()[tag]) for tag in ("mine/reward", "count", "top", "losses/from_numpy")] == [4] * 4
 
 
-def test_a_trick_that_cannot_follow_says_so_once_and_prints_still_work(train, capsys):
-    prints = [before("        features = self.trunk(obs)\n", "        print('policy')\n")]
-    mine = import_edited(ppo_discrete, *prints)
-    train(mine, total_timesteps=16)
-    lines = capsys.readouterr().out.splitlines()
-    assert lines.count("policy") == 8 + 2 + 2  # the rollout, its two passes, and the minibatches
-    assert sum("Acting in NumPy is off" in line for line in lines) == 1
-    ppo_discrete.train(ppo_discrete.Args(**tiny(ppo_discrete, total_timesteps=16, run_dir="unedited")))
-    assert same_weights(load(), load("unedited/checkpoint.pt"))
+@pytest.mark.parametrize("by", ["hand", "scheduler"])
+def test_a_rate_set_by_the_reader_is_used_charted_and_resumed(script, by):
+    changes = [before(YIELD, "            for group in optimizer.param_groups:\n                group['lr'] /= 2\n")]
+    if by == "scheduler":
+        keep = "        kept['decay'] = torch.optim.lr_scheduler.ExponentialLR(optimizer, 0.5)\n"
+        changes = [before(RESTORE, keep), before(YIELD, "            kept['decay'].step()\n")]
+    mine, used = import_edited(script, *changes), []
+    with register_optimizer_step_pre_hook(lambda optimizer, *_: used.append(optimizer.param_groups[0]["lr"])):
+        train_tiny(mine, anneal_lr=False, learning_rate=8e-4, stop_at=32)
+        mine.train(mine.Args(resume="run"))
+    assert used[::2] == pytest.approx([8e-4, 4e-4, 2e-4, 1e-4]) == read_curves()["charts/learning_rate"][:, 1]
 
 
-def test_the_printed_protocol_and_the_native_backend_follow_the_wrappers(capsys):
-    changes = [("_FRAME_SKIP = 4", "_FRAME_SKIP = 2"), ("WarpFrame(env, 84, 84)", "WarpFrame(env, 64, 48)")]
-    changes += [("(env, (84, 84))", "(env, (48, 64))"), ("    env = atari_wrappers.ClipRewardEnv(env)", "")]
-    mine = import_edited(ppo_atari, *changes)
-    env = mine.make_env(mine.Args(), native=True)
+def test_a_second_network_and_its_optimizer_are_kept_across_a_resume(script):
+    keep = """        kept["extra"] = extra = nn.Linear(1, 1)
+        kept["extra_adam"] = torch.optim.Adam(extra.parameters(), 0.1)
+        extra.bias.data.zero_()
+"""
+    use = """            extra.bias.sum().backward()
+            kept["extra_adam"].step()
+            extra.zero_grad()
+"""
+    mine = import_edited(script, before(RESTORE, keep), before(YIELD, use))
+    train_tiny(mine, stop_at=32)
+    mine.train(mine.Args(resume="run"))
+    kept = load()["kept"]
+    assert kept["extra"]["bias"].item() == pytest.approx(-0.4) and kept["extra_adam"]["state"][1]["step"] == 4
+    assert "would lose the run's" in refusal(script, resume="run", total_timesteps=128)
+
+
+def test_the_original_says_how_a_copys_run_differs_and_will_not_drop_its_setting(script):
+    layer = ("nn.ReLU(inplace=True))", "nn.ELU())") if is_atari(script) else ("nn.Tanh()", "nn.ELU()")
+    wrapper = before(WRAPPERS, "    env = gym.wrappers.TransformReward(env, abs)\n")
+    train_tiny(import_edited(script, layer, wrapper, before("    exp_name: str", "    my_flag: int = 1\n")), stop_at=32)
+    output = succeed(script, evaluate="run", eval_episodes=1)
+    assert all(name in output for name in ("differs in", "ELU", "TransformReward", "my_flag"))
+    assert "--my-flag would be lost" in refusal(script, resume="run")
+    train_tiny(script, run_dir="unedited")
+    assert "differs" not in succeed(script, evaluate="unedited", eval_episodes=1)
+
+
+def test_the_printed_protocol_follows_the_wrappers(capsys):
+    mine = import_edited(ppo_atari, ("    env = atari_wrappers.ClipRewardEnv(env)", ""))
+    train_tiny(mine, total_timesteps=16)
+    assert "EpisodicLifeEnv, ReshapeObservation" in capsys.readouterr().out
+
+
+def test_the_native_backend_follows_the_frame_skip():
+    mine = import_edited(ppo_atari, ("FRAME_SKIP = 4", "FRAME_SKIP = 2"))
+    env = mine.make_env(mine.Args(env_backend="native"))
     env.reset(seed=0)
     first, second = env.step(0), env.step(0)
-    assert first[0].shape == (4, 48, 64) and second[4]["episode_frame_number"] - first[4]["episode_frame_number"] == 2
-    assert "skip 2 with max, 64x48 grey, episodic life, FIRE on reset, stack" in mine.describe_protocol(
-        mine.Args(), None
-    )
+    assert second[4]["episode_frame_number"] - first[4]["episode_frame_number"] == 2
 
 
-@pytest.mark.parametrize(
-    ("anchor", "wrapper", "reason"),
-    [
-        (WRAPPERS, "TransformAction(env, lambda action: 3 - action, None)", "changes or drops actions"),
-        ("    env = atari_wrappers.WarpFrame", "TransformObservation(env, np.flipud, None)", "usual wrappers"),
-    ],
-)
-def test_the_native_backend_refuses_a_wrapper_that_it_would_pass_over(anchor, wrapper, reason):
-    mine = import_edited(ppo_atari, before(anchor, f"    env = gym.wrappers.{wrapper}\n"))
-    with pytest.raises(mine.RunError, match=reason):
-        mine.train(mine.Args(**tiny(mine, env_id="BreakoutNoFrameskip-v4", env_backend="native")))
+def test_the_native_backend_refuses_a_wrapper_that_changes_actions():
+    wrapper = "    env = gym.wrappers.TransformAction(env, lambda action: 3 - action, None)\n"
+    mine = import_edited(ppo_atari, before(WRAPPERS, wrapper))
+    with pytest.raises(mine.RunError, match="does a wrapper change actions"):
+        train_tiny(mine, env_id="BreakoutNoFrameskip-v4", env_backend="native")

@@ -16,14 +16,17 @@ from command_line import succeed, to_flags
 from helpers import (
     ROOT,
     assert_logs_whole,
+    build_agent,
     import_mine,
     load,
     make_batch,
-    make_counter_game,
     read_curves,
     read_episodes,
+    same_weights,
     spy,
     tiny,
+    train_tiny,
+    use_counter_game,
     watch_iterations,
 )
 
@@ -39,6 +42,8 @@ TARGETS = {  # for the mean of the last 100 episodes, or 30 where there are few
     "mixed-actions": (100, 0.8),  # with either part ignored, at most about 0.7
     "image-and-vector": (100, 0.9),  # 0.5
     "lstm": (100, 400),
+    "curiosity": (100, 4),  # the most is 5
+    "adaptive-rate": (30, 120),
 }
 
 
@@ -59,7 +64,7 @@ def test_every_recipe_is_documented():
 @pytest.mark.parametrize("name", sorted(COMMANDS.keys() - {"distributed"}))
 def test_a_recipe_trains_resumes_and_evaluates(name):
     mine = apply(name)
-    sizes = dict(num_envs=2, num_steps=8, num_minibatches=2, update_epochs=1, plain=True, cuda=False)
+    sizes = dict(num_envs=2, num_steps=8, num_minibatches=2, update_epochs=1, cuda=False)
     succeed(mine, flags=get_flags(name), **sizes, run_dir="run", stop_at=16)
     succeed(mine, resume="run", stop_at=32)
     assert load()["global_step"] == 32
@@ -74,6 +79,38 @@ def test_a_recipe_learns_as_printed(name):
     succeed(apply(name), flags=get_flags(name), run_dir="run", cuda=False)
     count, target = TARGETS[name]
     assert read_episodes()[-count:, 1].mean() > target
+
+
+@pytest.mark.slow
+def test_without_curiosity_the_same_command_never_opens_the_lock():
+    succeed(apply("curiosity"), flags=get_flags("curiosity"), bonus_coef=0, run_dir="run", cuda=False)
+    assert read_episodes()[-100:, 1].mean() < 0.5
+
+
+@pytest.mark.parametrize(("name", "tag"), [("curiosity", "losses/novelty"), ("adaptive-rate", "charts/rate_factor")])
+def test_a_recipes_own_state_is_logged_and_carries_on_across_a_resume(name, tag):
+    """Episodes end with each rollout and nothing in them is random, so a resumed run equals an unbroken one."""
+    mine, task = apply(name), dict(env_id="scripted_envs:Counter-v0", env_kwargs={"length": 4}, norm_obs=False)
+    train_tiny(mine, **task, run_dir="unbroken")
+    train_tiny(mine, **task, stop_at=32)
+    mine.train(mine.Args(resume="run"))
+    curve = read_curves()[tag][:, 1].tolist()
+    assert curve == read_curves("unbroken")[tag][:, 1].tolist() and len(set(curve)) == 4
+    assert same_weights(load(), load("unbroken/checkpoint.pt"))
+
+
+@pytest.mark.parametrize(("desired", "factor"), [(1e-30, 1 / 1.5), (1.0, 1.5)])
+def test_the_rate_adapts_to_the_kl(desired, factor):
+    train_tiny(apply("adaptive-rate"), desired_kl=desired, anneal_lr=False, learning_rate=1e-3)
+    assert read_curves()["charts/learning_rate"][:, 1] == pytest.approx(1e-3 * factor ** np.arange(4))
+
+
+def test_a_masked_action_is_never_taken_whatever_is_normalised(monkeypatch):
+    mine = apply("masks")
+    steps = spy(monkeypatch, mine.Tidy, "step")
+    train_tiny(mine, env_id="Taxi-v4", norm_obs=True, num_envs=1, num_steps=64, total_timesteps=192)
+    masks, actions = [result[0][1] for _, result in steps], [arguments[1] for arguments, _ in steps]
+    assert all(mask[action] for mask, action in zip(masks, actions[1:], strict=False))
 
 
 @pytest.mark.slow
@@ -111,23 +148,26 @@ def test_the_schedule_is_followed_across_a_resume():
 @pytest.mark.parametrize("name", ["lstm", "lstm-atari"])
 def test_the_lstm_forgets_at_each_end_bootstraps_with_its_memory_and_starts_at_a_ratio_of_one(name, monkeypatch):
     mine, env_kwargs = apply(name), {"end": "truncated", "step": 50}
+    raw = {"norm_obs": False} if name == "lstm" else {}
     if name == "lstm-atari":
-        monkeypatch.setattr(mine, "describe_protocol", lambda *_: "")
-        monkeypatch.setattr(mine, "_make_checked_env", lambda args: make_counter_game(mine, args))
+        use_counter_game(mine, monkeypatch)
     estimates, steps = spy(monkeypatch, mine, "compute_gae"), spy(monkeypatch, mine, "gradient_step")
     iterations = watch_iterations(monkeypatch, mine)
     mine.train(
-        mine.Args(**tiny(mine, env_kwargs, env_id="scripted_envs:Counter-v0", learning_rate=0, total_timesteps=32))
+        mine.Args(
+            **tiny(mine, env_kwargs, env_id="scripted_envs:Counter-v0", learning_rate=0, total_timesteps=32, **raw)
+        )
     )
 
     agent, row = iterations[0].agent, iterations[0].batch.observations[:1]
-    agent.memory = None
-    episode = np.array([agent.policy_and_value(torch.full_like(row, 50 * count))[1].item() for count in range(4)])
+    memory, episode = None, np.zeros(4)
+    for count in range(4):
+        _, value, memory = agent.policy_and_value(torch.full_like(row, 50 * count), memory)
+        episode[count] = value.item()
     counts = np.arange(16)[:, None].repeat(2, 1) % 3  # an episode runs on from the first rollout into the second
     values, next_values = (np.concatenate([arguments[i] for arguments, _ in estimates]) for i in (1, 2))
     np.testing.assert_allclose([values, next_values], [episode[counts], episode[counts + 1]], atol=1e-5)
-    agent.memory = None
-    assert abs(agent.policy_and_value(torch.full_like(row, 150))[1].item() - episode[3]) > 1e-3
+    assert abs(agent.policy_and_value(torch.full_like(row, 150), None)[1].item() - episode[3]) > 1e-3
     for (_, _, minibatch, _), figures in steps:
         assert figures["old_approx_kl"].abs() < 1e-6
         assert figures["value_loss"] == pytest.approx(0.5 * minibatch.advantages.square().mean().item(), rel=1e-4)
@@ -152,8 +192,9 @@ import mine, torch
 learn = mine.learn
 def watched(*arguments, **named):
     for iteration in learn(*arguments, **named):
-        kept = iteration.agent.state_dict(), iteration.batch.actions
-        torch.save(kept, f"{iteration.global_step}-{mine.dist.get_rank()}.pt")
+        if iteration.batch:
+            kept = iteration.agent.state_dict(), iteration.batch.actions
+            torch.save(kept, f"{iteration.global_step}-{mine.dist.get_rank()}.pt")
         yield iteration
 mine.learn = watched
 mine.main()
@@ -182,7 +223,7 @@ def test_two_processes_save_and_stop_on_a_signal():
         next(line for line in process.stdout if line.startswith("Protocol"))
         process.send_signal(signal.SIGTERM)
         output = process.communicate(timeout=300)[0]
-    assert f"Saved at step {load()['global_step']}." in output and "SIGKILL" not in output
+    assert f"Saved at step {load()['global_step']}," in output and "SIGKILL" not in output
 
 
 STEP = """
@@ -202,7 +243,7 @@ def test_a_step_of_two_processes_equals_one_on_the_joined_batch():
     apply("distributed")
     shutil.copy(ppo_atari.__file__, ".")
     args = ppo_atari.Args(**tiny(ppo_atari))
-    agent = ppo_atari.Agent(*ppo_atari.get_spaces(args), args)
+    agent = build_agent(ppo_atari, args)
     batch = make_batch(ppo_atari, agent)
     torch.save((agent, args, tuple(batch)), "start.pt")
     Path("step.py").write_text(STEP)

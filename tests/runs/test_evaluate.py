@@ -15,10 +15,8 @@ def test_evaluation_prints_mean_spread_and_mode(script, deterministic, mode):
     train_tiny(script)
     settings = dict(evaluate="run/best.pt", eval_episodes=3, deterministic=deterministic)
     output, returns = succeed(script, **settings), script.evaluate(script.Args(**settings))
-    assert (
-        f"at step 64: mean return {np.mean(returns):g}, standard deviation {np.std(returns):g}, over 3 episodes with {mode}"
-        in output
-    )
+    assert f"at step 64: mean return {np.mean(returns):g}, standard deviation {np.std(returns):g}" in output
+    assert f"over 3 episodes with {mode} actions" in output
     assert len(set(returns)) > 1 and "cap" not in output
 
 

@@ -18,16 +18,15 @@ from examples import evaluate_while_training, export_onnx
         (ppo_continuous_beta, {"obs": "shifted", "action": "lopsided"}),
         pytest.param(ppo_discrete, {"obs": "dict", "action": "offset"}, marks=pytest.mark.slow),
         pytest.param(ppo_continuous_beta, {"obs": "image", "action": "matrix"}, marks=pytest.mark.slow),
-        pytest.param(ppo_atari, {}, marks=pytest.mark.slow),
+        (ppo_atari, {}),
     ],
 )
 def test_an_exported_policy_agrees_with_predict(script, env_kwargs):
     runtime = pytest.importorskip("onnxruntime")
-    train_tiny(
-        script, env_kwargs=env_kwargs, **{} if script is ppo_atari else {"norm_obs": True, "learning_rate": 0.01}
-    )
+    settings = {"precision": "bfloat16"} if script is ppo_atari else {"norm_obs": True, "learning_rate": 0.01}
+    train_tiny(script, env_kwargs=env_kwargs, total_timesteps=32, **settings)
     export_onnx.main(script.SCRIPT, Path("run"), Path("policy.onnx"))
-    agent, _ = script.load_agent("run")
+    agent, _ = script.load_agent("run", **{"precision": "float32"} if script is ppo_atari else {})
     rows = [agent.observation_space.sample() for _ in range(30)]
     inputs = rows if script is ppo_atari else [gym.spaces.flatten(agent.observation_space, row) for row in rows]
     [actions] = runtime.InferenceSession("policy.onnx").run(None, {"obs": np.float32(inputs)})

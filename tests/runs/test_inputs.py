@@ -126,7 +126,7 @@ def test_clipping_does_not_hide_an_infinite_atari_reward():
 
 def test_a_loss_that_blows_up_stops_the_run_and_spares_the_checkpoint(script):
     train_tiny(script, stop_at=32)
-    message = refusal(script, resume="run", learning_rate=4e9, checkpoint_every=16)
+    message = refusal(script, resume="run", learning_rate=1e30, checkpoint_every=16)
     assert "_loss is NaN or infinite at step 48" in message
     assert load()["global_step"] == 32
 

@@ -18,7 +18,7 @@ LEARNT = json.loads((RELEASED / "format-2/learnt.json").read_text())
 
 def assert_learns_the_same(name):
     script, then = importlib.import_module(name.split(".")[0]), LEARNT[name]
-    summary = script.train(script.Args(**then["settings"], cuda=False, num_threads=1, run_dir="run"))
+    summary = script.train(script.Args(**then["settings"] | {"cuda": False}, num_threads=1, run_dir="run"))
     agent, _ = script.load_agent("run")
     weights = torch.cat([part.detach().flatten()[:: part.numel() // 100 + 1] for part in agent.parameters()])
     assert summary.episodic_returns == pytest.approx(then["returns"], rel=1e-3)

@@ -44,7 +44,7 @@ def test_a_folder_and_its_checkpoint_stand_for_each_other(script):
     assert load()["global_step"] == 64
     by_folder, by_file = (script.evaluate(script.Args(evaluate=path)) for path in ("run", "run/checkpoint.pt"))
     assert by_folder == by_file
-    assert "--init-from" in refusal(script, resume="run/best.pt")
+    assert "takes a run's folder" in refusal(script, resume="run/best.pt")
 
 
 def test_a_checkpoint_of_another_game_names_both(capsys):
