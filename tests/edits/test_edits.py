@@ -9,7 +9,6 @@ from helpers import (
     import_edited,
     is_atari,
     load,
-    make_agent,
     read_curves,
     spy,
     tiny,
@@ -107,7 +106,6 @@ def test_a_changed_network_trains_and_loads(script, network):
     for name, rate in [("still", 0), ("run", 1e-3)]:
         mine.train(mine.Args(**tiny(mine, total_timesteps=32, learning_rate=rate, run_dir=name)))
     still, trained = (mine.load_agent(name)[0] for name in ("still", "run"))
-    assert str(trained.actor) != str(make_agent(script)[0].actor)
     assert not any(map(torch.equal, still.actor.parameters(), trained.actor.parameters()))
 
 

@@ -32,28 +32,35 @@ def start_endless(script, setup="", **changes):
     return Command(script, setup=setup, **tiny(script, total_timesteps=10**9, checkpoint_every=10**9, **changes))
 
 
+def assert_nothing_whole_was_lost(script):
+    """A signal may come between an iteration's logs and its checkpoint. Resuming drops those logs."""
+    step = load()["global_step"]
+    assert step > 0 and read_episodes()[-1, 0] <= step + 16
+    script.train(script.Args(resume="run", stop_at=step, env_backend="serial"))
+    assert_logs_whole()
+
+
 @pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGHUP"])
 def test_a_signal_to_the_group_saves_and_prints_the_command(script, name):
     command, number = start_endless(script, env_backend="workers"), getattr(signal, name)
-    command.wait_until(lambda: count_rows() > 3)
+    command.wait_until(lambda: count_rows() > 8)
     children = psutil.Process(command.process.pid).children()
     os.killpg(command.process.pid, number)
     assert command.finish() == 128 + number, command.output
     assert "Traceback" not in command.output and "--resume=" in command.output
     assert len(children) == 2 and not any(child.is_running() for child in children)
-    assert_logs_whole()
+    assert_nothing_whole_was_lost(script)
 
 
 def test_a_closed_terminal_saves_though_nothing_can_be_printed(script):
     reader, terminal = os.openpty()
     attach = f"import os; tty = os.open({os.ttyname(terminal)!r}, os.O_RDWR); os.dup2(tty, 1); os.dup2(tty, 2)"
     command = start_endless(script, setup=attach)
-    command.wait_until(lambda: count_rows() > 3)
+    command.wait_until(lambda: count_rows() > 8)
     os.close(terminal)
     os.close(reader)  # the kernel sends SIGHUP, and every write fails from here on
     assert command.finish() > 0
-    assert load()["global_step"] > 0
-    assert_logs_whole()
+    assert_nothing_whole_was_lost(script)
 
 
 @pytest.mark.parametrize("backend", ["serial", "workers"])
@@ -70,7 +77,7 @@ def test_an_error_in_the_environment_saves_the_last_iteration_and_keeps_its_trac
 
 def test_a_killed_worker_ends_the_run_saved_and_leaves_no_other(script):
     command = start_endless(script, env_backend="workers")
-    command.wait_until(lambda: count_rows() > 3)
+    command.wait_until(lambda: count_rows() > 8)
     children = psutil.Process(command.process.pid).children()
     children[-1].kill()
     assert command.finish() == 1
