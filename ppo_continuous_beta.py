@@ -670,10 +670,11 @@ def train(args: Args) -> Summary:
         bar = tqdm(initial=step, total=last_step, unit="step", disable=False if "ipykernel" in sys.modules else None)
         try:
             while step < stop_at:
-                step, *_ = iteration = next(iterations)
+                iteration = next(iterations)
                 log.record(iteration)
                 latest = make_checkpoint(iteration, args, latest)
-                best = max(latest, best, key=rank)
+                del iteration  # or its batch would stay in memory beside the next
+                step, best = latest["global_step"], max(latest, best, key=rank)
                 bar.set_postfix_str(f"return {rank(latest)[1]:g}", refresh=False)
                 bar.update(args.batch_size)
                 due = step % args.checkpoint_every < args.batch_size or step >= stop_at
