@@ -639,7 +639,8 @@ def train(args: Args) -> Summary:
         say_what_differs(saved, agent)
         if "<unsaved " in repr([latest["settings"], latest["kept"]]):
             say(f"Warning: a checkpoint cannot hold all of {latest['settings']} and {list(latest['kept'])}")
-        bar = tqdm(initial=step, total=last_step, unit="step", disable=False if "ipykernel" in sys.modules else None)
+        in_notebook = "ipykernel" in type(sys.stderr).__module__
+        bar = tqdm(initial=step, total=last_step, unit="step", disable=False if in_notebook else None)
         try:
             while step < stop_at:
                 iteration = next(iterations)
@@ -972,7 +973,7 @@ def inherit(args: Args, source: Path, given: set[str]) -> None:
     refuse([name for name in saved if "<unsaved " in repr(vars(args).get(name))], "could not be saved: pass it again")
     if args.resume:
         refuse(saved.keys() - get_names(Args), "would be lost: resume with the script that has it")
-        for name in find_changes(args, saved) & get_names(TaskArgs):
+        for name in sorted(find_changes(args, saved) & get_names(TaskArgs)):
             refuse([name], f"cannot change on --resume, from {saved[name]} to {getattr(args, name)}")
     elif args.env_id != saved["env_id"]:
         say(f"The agent was trained on {saved['env_id']}, and now plays {args.env_id}")

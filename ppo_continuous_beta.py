@@ -57,12 +57,12 @@ class TaskArgs:
     seed: int = 1  # repeats exactly on a CPU
     hidden_sizes: tuple[int, ...] = (64, 64)  # widths of the hidden layers
     policy_bias: float = 1.5  # a larger one starts out exploring nearer the middle
-    norm_obs: bool = True  # standardise observations, other than images
-    norm_reward: bool = True  # divide rewards by the spread of the return
+    norm_obs: bool = True  # standardise observations, and brighten dim images
+    norm_reward: bool = True  # divide rewards by the size of the return
     conv: bool = True  # read images with a convolution
-    frame_stack: int = 4  # for images: frames that the agent sees
-    action_repeat: int = 4  # for images: environment steps in an agent step
-    greyscale: bool | None = None  # for images: average the channels; None does so for RGB
+    frame_stack: int = 1  # for images: frames that the agent sees
+    action_repeat: int = 1  # for images: environment steps in an agent step
+    greyscale: bool | None = False  # for images: average the channels; None does so for RGB
 
 
 @dataclass
@@ -151,7 +151,7 @@ def make_env(args: Args, render_mode: str | None = None) -> gym.Env:
     env = make_bare_env(args.env_id, args.env_kwargs | ({"render_mode": render_mode} if render_mode else {}))
     if args.conv and is_image(env.observation_space):
         env = stack_frames(env, args)
-    elif (args.frame_stack, args.action_repeat) != (Args.frame_stack, Args.action_repeat):
+    elif (args.frame_stack, args.action_repeat) != (1, 1):
         raise RunError("--frame-stack and --action-repeat are for images")
     env = gym.wrappers.RecordEpisodeStatistics(env, stats_key="ppo_totals")
     # Your wrappers go here. The logged score is counted above, so it stays raw.
@@ -180,6 +180,7 @@ def stack_frames(env: Any, args: Args) -> gym.Env:
         axis = -1 if shape[-1] <= shape[-3] else -3
         grey = spaces.Box(0, 255, np.delete(shape, axis).tolist(), np.uint8)
         env = gym.wrappers.TransformObservation(env, lambda image: image.mean(axis).astype(np.uint8), grey)
+    env = gym.wrappers.TransformObservation(env, np.copy, None)  # an environment may redraw one array
     return gym.wrappers.FrameStackObservation(env, args.frame_stack)
 
 
@@ -283,7 +284,7 @@ class Agent(nn.Module):
         self.pixels = args.conv and is_image(observation_space)
         self.norm_obs = args.norm_obs and not self.pixels
         self.statistics: Any = nn.ModuleDict({"obs": Moments(), "return": Moments()})
-        self.trunk = conv_trunk(observation_space.shape) if self.pixels else nn.Sequential()
+        self.trunk = conv_trunk(observation_space.shape, args.norm_obs) if self.pixels else nn.Sequential()
         self.low, self.high = action_space.low.astype(float).ravel(), action_space.high.astype(float).ravel()
         sizes = [self.trunk(torch.zeros(1, spaces.flatdim(observation_space))).shape[1], *args.hidden_sizes]
         policy_head = orthogonal(nn.Linear(sizes[-1], 2 * len(self.low)), 0.01, args.policy_bias)
@@ -300,6 +301,8 @@ class Agent(nn.Module):
         return policy, values
 
     def preprocess(self, obs: np.ndarray, learn: bool = False) -> np.ndarray:
+        if self.pixels and learn:
+            self.trunk.get_buffer("0.brightest").clamp_(min=obs.max())
         if self.norm_obs:  # [practice]
             moments = self.statistics["obs"]
             if learn:
@@ -342,17 +345,18 @@ def hidden_layers(sizes: list[int]) -> list[nn.Module]:
 class Pixels(nn.Module):
     """Flat bytes to [B, channels, height, width]. Stacked frames count as channels."""
 
-    def __init__(self, shape: tuple) -> None:
+    def __init__(self, shape: tuple, brighten: bool) -> None:
         super().__init__()
         self.shape = shape
+        self.brightest = nn.Buffer(torch.tensor(1.0 if brighten else 255.0))  # a grid of small codes is nearly black
 
     def forward(self, obs: Tensor) -> Tensor:
         channel_axis = -1 if self.shape[-1] < min(self.shape[-3:-1]) else 1
-        return obs.unflatten(1, self.shape).movedim(channel_axis, 1).flatten(1, -3) / 255
+        return obs.unflatten(1, self.shape).movedim(channel_axis, 1).flatten(1, -3) / self.brightest
 
 
-def conv_trunk(shape: tuple) -> nn.Sequential:
-    trunk = nn.Sequential(Pixels(shape))
+def conv_trunk(shape: tuple, brighten: bool = False) -> nn.Sequential:
+    trunk = nn.Sequential(Pixels(shape, brighten))
     channels = trunk(torch.zeros(shape).view(1, -1)).shape[1]
     for inputs, outputs, kernel, stride in [(channels, 16, 7, 4), (16, 32, 3, 2), (32, 32, 3, 2)]:
         trunk.extend([orthogonal(nn.Conv2d(inputs, outputs, kernel, stride, padding=kernel // 2)), nn.ReLU()])
@@ -427,13 +431,13 @@ def collect(envs: Any, agent: Agent, obs: np.ndarray, step: int, args: Args) -> 
 
 
 def scale_rewards(rewards: np.ndarray, ended: np.ndarray, discounted: np.ndarray, stats: Moments, gamma: float) -> Any:
-    """[practice] Rewards over the spread of their discounted sum, which carries on in place."""
+    """[practice] Rewards over the root mean square of their discounted sum, which carries on in place."""
     sums = np.zeros(rewards.shape)
     for t in range(len(rewards)):
         sums[t] = gamma * discounted + rewards[t]
         discounted[:] = sums[t] * ~ended[t]
     stats.update(sums.ravel())
-    return (rewards / stats.std).clip(-10, 10).astype(np.float32)
+    return (rewards / np.hypot(stats.mean, stats.std)).astype(np.float32)  # steady returns have next to no spread
 
 
 def compute_gae(
@@ -664,10 +668,12 @@ def train(args: Args) -> Summary:
         stop_at = min(args.stop_at or last_step, last_step)
         say(f"{args.env_id} on {agent.device}: step {step} of {last_step}, in {folder}")
         say(f"{latest['spaces']['observations']} is {'read by a convolution' if agent.pixels else 'flattened'}")
+        say(f"It starts out exploring all of {agent.action_space}")
         say_what_differs(saved, agent)
         if "<unsaved " in repr([latest["settings"], latest["kept"]]):
             say(f"Warning: a checkpoint cannot hold all of {latest['settings']} and {list(latest['kept'])}")
-        bar = tqdm(initial=step, total=last_step, unit="step", disable=False if "ipykernel" in sys.modules else None)
+        in_notebook = "ipykernel" in type(sys.stderr).__module__
+        bar = tqdm(initial=step, total=last_step, unit="step", disable=False if in_notebook else None)
         try:
             while step < stop_at:
                 iteration = next(iterations)
@@ -776,7 +782,7 @@ def make_checkpoint(iteration: Iteration, args: Args, previous: dict) -> dict:
         if args.learning_rate not in (settings["learning_rate"], optimizer["param_groups"][0]["lr"]):
             raise RunError('args.learning_rate is read only once: set group["lr"] in learn')
     checkpoint = {
-        "format_version": 2,
+        "format_version": 3,
         "script": SCRIPT,
         "settings": settings,
         "setup": {"precision": "float32", "backend": args.env_backend, "device": agent.device.type},
@@ -859,8 +865,8 @@ def load_checkpoint(path: Path) -> dict:
         version, script, settings = saved["format_version"], saved["script"], saved["settings"]
     except Exception as error:
         raise RunError(f"{path} is missing, damaged or not a checkpoint") from error
-    if script != SCRIPT or version > 2:
-        raise RunError(f"{path} has format {version} of {script}.py, and this reads up to 2 of {SCRIPT}.py")
+    if script != SCRIPT or version > 3:
+        raise RunError(f"{path} has format {version} of {script}.py, and this reads up to 3 of {SCRIPT}.py")
     settings.pop("plain", None)
     if version == 1:  # Adam's state was flat: for each group the averages, the squares, then the steps
         lists = [list(values) for _, values in groupby(saved["optimizer"], lambda value: value.ndim > 0)]
@@ -872,8 +878,14 @@ def load_checkpoint(path: Path) -> dict:
         settings["hidden_sizes"] = tuple(settings["hidden_sizes"])
         for moments in saved["statistics"].values():  # each variance had a floor
             moments["squares"] += 1e-8 * moments["count"]
-    for name, moments in saved["statistics"].items():  # older ones hold them only here
-        saved["agent"] |= {f"statistics.{name}.{key}": value for key, value in moments.items()}
+    if version < 3:
+        saved["statistics"]["return"]["mean"] *= 0  # so that the scale of rewards goes on from their spread
+        for name, moments in saved["statistics"].items():
+            saved["agent"] |= {f"statistics.{name}.{key}": value for key, value in moments.items()}
+        if "trunk.1.weight" in saved["agent"]:  # a convolution
+            saved["agent"]["trunk.0.brightest"] = torch.tensor(255.0)
+        else:  # they were ignored
+            settings.update(frame_stack=1, action_repeat=1)
     return {"kept": {}, "rates": []} | saved
 
 
@@ -1004,7 +1016,7 @@ def inherit(args: Args, source: Path, given: set[str]) -> None:
     refuse([name for name in saved if "<unsaved " in repr(vars(args).get(name))], "could not be saved: pass it again")
     if args.resume:
         refuse(saved.keys() - get_names(Args), "would be lost: resume with the script that has it")
-        for name in find_changes(args, saved) & get_names(TaskArgs):
+        for name in sorted(find_changes(args, saved) & get_names(TaskArgs)):
             refuse([name], f"cannot change on --resume, from {saved[name]} to {getattr(args, name)}")
     elif args.env_id != saved["env_id"]:
         say(f"The agent was trained on {saved['env_id']}, and now plays {args.env_id}")

@@ -3,7 +3,7 @@
 Drawing takes nearly all of CarRacing's time and changes nothing in the game. So this trains the same agent as
 `--env-id CarRacing-v3 --action-repeat 8`, sooner:
 
-    python ppo_continuous_beta.py --env-id benchmark.car_racing:FastCarRacing-v3 --action-repeat 1
+    python ppo_continuous_beta.py --env-id benchmark.car_racing:FastCarRacing-v3
 """
 
 from typing import Any

@@ -59,8 +59,8 @@ def make_peer_envs(script: ModuleType, args: Any) -> VecEnv:
         return VecFrameStack(make_atari_env(env_id, **settings), 4)
     envs = make_vec_env(args.env_id, **settings)
     if envs.observation_space.dtype == "uint8" and len(envs.observation_space.shape or ()) == 3:
-        envs.close()  # the script would convolve stacked grey frames, and this would flatten one
-        raise BenchmarkError("Stable-Baselines3's PPO cannot honour --frame-stack and --action-repeat on images here")
+        envs.close()  # the script would convolve them, and this would flatten them
+        raise BenchmarkError("Stable-Baselines3's PPO cannot honour --conv on images here")
     if args.norm_obs or args.norm_reward:
         return VecNormalize(envs, norm_obs=args.norm_obs, norm_reward=args.norm_reward, gamma=args.gamma)
     return envs

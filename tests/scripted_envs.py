@@ -256,6 +256,58 @@ class Drawn(gym.Env):
         return self.obs, float(self.obs[0] + np.ravel(self.action_space.sample())[0]), True, False, {}
 
 
+class Quiz(gym.Env):
+    """Each of 20 steps asks a two-way question. The last info has the share of right answers."""
+
+    def __init__(self, action="discrete", shows="angle", units=(1, 1), offset=0, pays=(0, 1)):
+        self.action_space, self.shows, self.units, self.offset, self.pays = ACTIONS[action], shows, units, offset, pays
+        pictures = {"grid": (7, 7, 3), "lamp": (16, 16, 3)}
+        self.observation_space = spaces.Box(-np.inf, np.inf, (2,))
+        if shows in pictures:
+            self.observation_space = spaces.Box(0, 255, pictures[shows], np.uint8)
+
+    def ask(self):
+        rng, obs = self.np_random, np.zeros(self.observation_space.shape, self.observation_space.dtype)
+        self.answer = rng.integers(2)
+        if self.shows == "angle":  # a distance that says nothing, and an angle whose sign is the answer
+            obs[:] = np.multiply([rng.random(), (2 * self.answer - 1) * rng.random()], self.units) + self.offset
+        if self.shows == "grid":  # codes for the floor, the player, and a goal to its left or right
+            obs[..., 0], obs[3, 3, 0] = 1, 10
+            obs[rng.integers(7), 4 * self.answer + rng.integers(3)] = 8, 1, 0
+        if self.shows == "lamp":  # red or green, which are one grey
+            obs[4:12, 4:12, self.answer] = 255
+        return obs
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.marks = []
+        return self.ask(), {}
+
+    def step(self, action):
+        self.marks.append(int((np.ravel(action)[0] > 0) == self.answer))
+        return self.ask(), self.pays[self.marks[-1]], len(self.marks) == 20, False, {"right": np.mean(self.marks)}
+
+
+class Verdict(gym.Env):
+    """One step, which pays a large constant, less the squared distance of the action from 0.6."""
+
+    observation_space, action_space = spaces.Box(-1, 1, (1,)), ACTIONS["box"]
+
+    def reset(self, *, seed=None, options=None):
+        return np.zeros(1, np.float32), {}
+
+    def step(self, action):
+        return np.zeros(1, np.float32), 20 - (action.item() - 0.6) ** 2, True, False, {"action": action.item()}
+
+
+class Canvas(Counter):
+    """Counter, as a picture that is redrawn in one array."""
+
+    def __init__(self, action="box"):
+        super().__init__(action, length=40)
+        self.observation_space, self.obs = OBSERVATIONS["image"], np.zeros((9, 12, 3), np.uint8)
+
+
 gym.register("Untidy-v0", lambda **settings: Untidy(**settings), disable_env_checker=True)
-for env in (Counter, Spaces, Cue, CueGame, Side, Playlist, Drawn):
+for env in (Counter, Spaces, Cue, CueGame, Side, Playlist, Drawn, Quiz, Verdict, Canvas):
     gym.register(f"{env.__name__}-v0", env, disable_env_checker=True)

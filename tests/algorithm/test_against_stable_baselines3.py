@@ -58,6 +58,8 @@ def train_both(script, args, monkeypatch):
 def test_training_ends_at_stable_baselines3s_weights(script, env_id, env_kwargs, monkeypatch):
     # The peer clips values by another formula, and lowers its rate one batch sooner.
     settings = dict(clip_vloss=False, anneal_lr=False, clip_coef=0.005, num_steps=64, total_timesteps=256)
+    if script is ppo_discrete:  # it keeps its running statistics another way too
+        settings |= dict(norm_obs=False, norm_reward=False)
     args = script.Args(**tiny(script, env_kwargs, env_id=env_id, update_epochs=2, seed=2, **settings))
     estimates = spy(monkeypatch, script, "compute_gae")
     start, ours, theirs = train_both(script, args, monkeypatch)

@@ -124,10 +124,10 @@ def test_moments_equal_numpy(vector_script):
     np.testing.assert_allclose([moments.mean, moments.std], [rows.mean(0), rows.std(0)], rtol=1e-7)
 
 
-def test_rewards_are_scaled_by_the_spread_of_their_discounted_sum(vector_script):
+def test_rewards_are_scaled_by_the_root_mean_square_of_their_discounted_sum(vector_script):
     stats, discounted, ended = vector_script.Moments(), np.array([4.0]), np.array([[False], [True], [False]])
     scaled = vector_script.scale_rewards(np.ones((3, 1)), ended, discounted, stats, 0.5)
-    assert scaled.ravel() == pytest.approx(np.ones(3) / np.std([3, 2.5, 1]))
+    assert scaled.ravel() == pytest.approx(np.ones(3) / np.sqrt((9 + 6.25 + 1) / 3))
     assert discounted == [1]
 
 

@@ -50,4 +50,5 @@ def test_the_critic_has_its_own_rate(rates, moved):
     train_tiny(ppo_continuous_beta, learning_rate=0, run_dir="still")
     train_tiny(ppo_continuous_beta, learning_rate=rates[0], value_learning_rate=rates[1])
     before, after = load("still/checkpoint.pt")["agent"], load()["agent"]
-    assert {name.split(".")[0] for name in before if not torch.equal(before[name], after[name])} == {moved}
+    changed = {name.split(".")[0] for name in before if not torch.equal(before[name], after[name])}
+    assert changed - {"statistics"} == {moved}

@@ -69,8 +69,7 @@ def test_flags_reach_the_model(monkeypatch):
 def test_workers_are_used_for_any_script(monkeypatch):
     space = gym.spaces.Discrete(2)
     monkeypatch.setattr(peer, "make_vec_env", lambda _, **given: SimpleNamespace(observation_space=space, **given))
-    args = ppo_discrete.Args()
-    args.env_backend = "workers"
+    args = ppo_discrete.Args(env_backend="workers", norm_obs=False, norm_reward=False)
     assert peer.make_peer_envs(ppo_discrete, args).vec_env_cls is SubprocVecEnv
 
 

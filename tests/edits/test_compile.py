@@ -46,6 +46,6 @@ def test_a_default_run_never_calls_the_compiler(script):
 
 def test_the_compiler_can_be_switched_off_from_outside(monkeypatch):
     monkeypatch.setenv("TORCH_COMPILE_DISABLE", "1")
-    command = [sys.executable, ppo_discrete.__file__, "--compile", "--total-timesteps=512", "--run-dir=run"]
+    command = [sys.executable, ppo_discrete.__file__, "--compile", "--total-timesteps=1024", "--run-dir=run"]
     subprocess.run(command, check=True)
-    assert load()["global_step"] == 512
+    assert load()["global_step"] == 1024

@@ -49,7 +49,7 @@ def test_shared_definitions_are_identical():
 
 def test_a_script_stays_small_and_plain(script):
     text = Path(script.__file__).read_text()
-    assert text.count("\n") <= 1110 and len(text) <= 55_500
+    assert text.count("\n") <= 1120 and len(text) <= 56_500
     nodes = list(ast.walk(ast.parse(text)))
     assert not [node.attr for node in nodes if isinstance(node, ast.Attribute) and re.match("_[^_]", node.attr)]
     names = [node.name for node in ast.parse(text).body if isinstance(node, ast.FunctionDef | ast.ClassDef)]

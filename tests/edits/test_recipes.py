@@ -36,7 +36,7 @@ import ppo_discrete
 PAGE = (ROOT / "docs/recipes.md").read_text("utf-8")
 COMMANDS = {found[2]: found.groups() for found in re.finditer(r"(patch .* recipes/(.*)\.diff)\n(.*)", PAGE)}
 TARGETS = {  # for the mean of the last 100 episodes, or 30 where there are few
-    "masks": (30, -50),  # a random policy scores about -195 with the mask
+    "masks": (30, 0),  # a random policy scores about -195 with the mask
     "gaussian": (30, -350),  # -1,200, and one that stalls -570
     "kl-penalty": (30, 120),  # 22
     "mixed-actions": (100, 0.8),  # with either part ignored, at most about 0.7
@@ -108,7 +108,7 @@ def test_the_rate_adapts_to_the_kl(desired, factor):
 def test_a_masked_action_is_never_taken_whatever_is_normalised(monkeypatch):
     mine = apply("masks")
     steps = spy(monkeypatch, mine.Tidy, "step")
-    train_tiny(mine, env_id="Taxi-v4", norm_obs=True, num_envs=1, num_steps=64, total_timesteps=192)
+    train_tiny(mine, env_id="Taxi-v4", num_envs=1, num_steps=64, total_timesteps=192)
     masks, actions = [result[0][1] for _, result in steps], [arguments[1] for arguments, _ in steps]
     assert all(mask[action] for mask, action in zip(masks, actions[1:], strict=False))
 

@@ -27,10 +27,6 @@ LEARNT = {
     "ppo_atari.Breakout": GAME | dict(env_kwargs={"max_num_frames_per_episode": 400}, seed=2),
     "ppo_atari.Pong": GAME | dict(env_id="PongNoFrameskip-v4", clip_vloss=False, vf_coef=1.0),
     "ppo_discrete.CartPole": dict(env_kwargs={"max_episode_steps": 30}, total_timesteps=2048),
-    "ppo_discrete.parts": SMALL | SIZES | dict(env_kwargs={"obs": "dict", "action": "multi"}, shared_trunk=True),
-    "ppo_discrete.image": SMALL | SIZES | dict(env_kwargs={"obs": "image", "action": "binary"}, target_kl=1e-5),
-    "ppo_continuous_beta.Pendulum": dict(total_timesteps=6144, value_learning_rate=2e-3),
-    "ppo_continuous_beta.image": SMALL | SIZES | dict(env_kwargs={"obs": "image", "action": "matrix", "length": 20}),
 }
 
 

@@ -48,7 +48,7 @@ def test_evaluating_during_training_changes_nothing_that_is_learnt(monkeypatch):
     iterations = watch_iterations(monkeypatch, ppo_discrete)
     assert list(evaluate_while_training.main(steps=2048, every=1000, episodes=2)) == [1024, 2048]
     assert not evaluate_while_training.main(steps=2048, every=10**6)
-    assert same_weights(*({"agent": iteration.agent.state_dict()} for iteration in (iterations[3], iterations[7])))
+    assert same_weights(*({"agent": iteration.agent.state_dict()} for iteration in (iterations[1], iterations[3])))
 
 
 def test_the_notebook_draws_each_plot_and_learns(monkeypatch, tmp_path):

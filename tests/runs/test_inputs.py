@@ -34,7 +34,7 @@ def test_every_action_is_in_the_space(script, action):
 
 
 def test_images_are_stacked_and_actions_repeated():
-    settings = dict(env_kwargs={"obs": "image", "length": 6}, frame_stack=3, action_repeat=2)
+    settings = dict(env_kwargs={"obs": "image", "length": 6}, frame_stack=3, action_repeat=2, greyscale=True)
     assert set(train_tiny(ppo_continuous_beta, **settings).episodic_lengths) == {3}
     assert ppo_continuous_beta.load_agent("run/best.pt")[0].observation_space.shape == (3, 9, 12)
 

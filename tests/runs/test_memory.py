@@ -12,8 +12,8 @@ REPORT = "import psutil, tqdm; tqdm.tqdm.update = lambda *_, p=psutil.Process():
 
 @pytest.mark.slow
 def test_memory_stays_flat_over_a_long_run(script):
-    iterations = 120 if script is ppo_atari else 1000  # other tests run 4
+    iterations = 400 if script is ppo_atari else 1000  # other tests run 4
     output = succeed(script, setup=REPORT, **tiny(script, total_timesteps=16 * iterations, checkpoint_every=320))
     _, early, _, late = np.array_split(np.array(re.findall(r"memory (\d+)", output), int), 4)
-    # Atari's heap settles in steps of a few weight copies. Keeping each batch would add 27 MB there.
-    assert late.max() - early.max() < (20e6 if script is ppo_atari else 1e6)
+    # Atari's heap settles in steps of a few weight copies. Keeping each batch would add 90 MB there.
+    assert late.max() - early.max() < (40e6 if script is ppo_atari else 1e6)

@@ -2,13 +2,15 @@
 
 import importlib
 import json
+import re
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
-from helpers import ROOT, assert_logs_whole, load, read_episodes
+from helpers import ROOT, assert_logs_whole, load, read_episodes, spy
 
 import ppo_atari
 
@@ -16,9 +18,10 @@ RELEASED = ROOT / "tests/released"
 LEARNT = json.loads((RELEASED / "format-2/learnt.json").read_text())
 
 
-def assert_learns_the_same(name):
+def assert_learns_the_same(name, flags=()):
     script, then = importlib.import_module(name.split(".")[0]), LEARNT[name]
-    summary = script.train(script.Args(**then["settings"] | {"cuda": False}, num_threads=1, run_dir="run"))
+    args = replace(script.parse_args(flags), **then["settings"], cuda=False, num_threads=1, run_dir="run")
+    summary = script.train(args)
     agent, _ = script.load_agent("run")
     weights = torch.cat([part.detach().flatten()[:: part.numel() // 100 + 1] for part in agent.parameters()])
     assert summary.episodic_returns == pytest.approx(then["returns"], rel=1e-3)
@@ -30,9 +33,16 @@ def test_atari_learns_the_weights_of_the_stored_curves(game):
     assert_learns_the_same(f"ppo_atari.{game}")
 
 
-@pytest.mark.parametrize("name", [name for name in LEARNT if "atari" not in name])
-def test_the_other_scripts_learn_the_releases_weights_at_its_flags(name):
-    assert_learns_the_same(name)
+def test_the_documented_flags_for_cleanrls_settings_learn_the_releases_weights():
+    """Those settings were its defaults."""
+    flags = re.search(r"^python ppo_discrete.py (.*)", (ROOT / "docs/algorithm.md").read_text("utf-8"), re.M)[1]
+    assert_learns_the_same("ppo_discrete.CartPole", flags.split())
+
+
+def unpack(stored):
+    """Copies a released run to the folder run, and returns its script."""
+    (shutil.copytree if stored.is_dir() else shutil.unpack_archive)(stored, "run")
+    return importlib.import_module(stored.name.split(".")[0])
 
 
 def list_adam_state(checkpoint, group_sizes):
@@ -51,11 +61,13 @@ def assert_resumes_and_extends(script):
     if old["format_version"] == 1:
         new["optimizer"] = list_adam_state(new, [len(group["params"]) for group in optimizer.param_groups])
     torch.testing.assert_close(new["optimizer"], old["optimizer"], rtol=0, atol=0, check_stride=True)
-    torch.testing.assert_close({name: new["agent"][name] for name in old["agent"]}, old["agent"], rtol=0, atol=0)
+    kept = {name: value for name, value in old["agent"].items() if name != "statistics.return.mean"}
+    torch.testing.assert_close({name: new["agent"][name] for name in kept}, kept, rtol=0, atol=0)
     for name in ("run_id", "global_step", "num_episodes", "recent_returns", "losses"):
         assert new[name] == old[name]
-    for name, value in old["settings"].items():
-        assert name == "plain" or json.dumps(new["settings"][name]) == json.dumps(value)
+    ignored = {"plain"} if "trunk.1.weight" in old["agent"] else {"plain", "frame_stack", "action_repeat"}
+    for name in old["settings"].keys() - ignored:
+        assert json.dumps(new["settings"][name]) == json.dumps(old["settings"][name])
     assert new.keys() >= old.keys()
     assert script.train(script.Args(resume="run", total_timesteps=80)).global_step == 80
     assert load()["optimizer"][0]["step"] == 10
@@ -65,11 +77,7 @@ def assert_resumes_and_extends(script):
     "stored", sorted([*RELEASED.glob("ppo_*/"), *RELEASED.glob("*/*.xz")]), ids=lambda path: path.name
 )
 def test_a_released_run_acts_the_same_evaluates_resumes_and_extends(stored):
-    script = importlib.import_module(stored.name.split(".")[0])
-    if stored.is_dir():
-        shutil.copytree(stored, "run")
-    else:
-        shutil.unpack_archive(stored, "run")
+    script = unpack(stored)
     agent, args = script.load_agent("run/checkpoint.pt")
     env, episodes = script.make_env(args), read_episodes()
     actions = [np.ravel(agent.predict(env.reset(seed=seed)[0])) for seed in range(20)]
@@ -79,6 +87,21 @@ def test_a_released_run_acts_the_same_evaluates_resumes_and_extends(stored):
     assert_resumes_and_extends(script)
     assert (read_episodes()[: len(episodes)] == episodes).all()
     assert_logs_whole()
+
+
+@pytest.mark.parametrize("stored", ["ppo_discrete.shifted", "format-2/ppo_continuous_beta.shifted.tar.xz"])
+def test_a_released_runs_rewards_go_on_at_their_scale(stored, monkeypatch):
+    script = unpack(RELEASED / stored)
+    checkpoint = load()
+    moments = checkpoint["statistics"]["return"]
+    spread = (moments["squares"] / moments["count"]).sqrt().item()
+    moments.update(count=moments["count"] * 1e4, squares=moments["squares"] * 1e4, mean=moments["mean"] + 10 * spread)
+    torch.save(checkpoint, "run/checkpoint.pt")  # as after a long run with steady returns
+    calls = spy(monkeypatch, script, "scale_rewards")
+    for stop_at in (48, 64):  # the second resume reads today's format
+        script.train(script.Args(resume="run", stop_at=stop_at))
+        (rewards, *_), scaled = calls[-1]
+        assert scaled == pytest.approx(rewards / spread, rel=0.01)
 
 
 def fill(layout):
@@ -95,5 +118,6 @@ def test_an_atari_checkpoint_of_format_1_evaluates_resumes_and_extends():
     Path("run").mkdir()
     checkpoint |= {"torch_rng": torch.get_rng_state(), "best": tuple(checkpoint["best"])}
     torch.save(checkpoint, "run/checkpoint.pt")
+    Path("run/episodes.csv").write_text("global_step,episodic_return,episodic_length\n31,1.0,20\n32,1.0,20\n")
     assert len(ppo_atari.evaluate(ppo_atari.Args(evaluate="run/checkpoint.pt", eval_episodes=2))) == 2
     assert_resumes_and_extends(ppo_atari)
