@@ -57,6 +57,7 @@ class TaskArgs:
     seed: int = 1  # repeats exactly on a CPU
     hidden_sizes: tuple[int, ...] = (64, 64)  # widths of the hidden layers
     policy_bias: float = 1.5  # a larger one starts out exploring nearer the middle
+    concentration_power: float = 1.5  # a larger one lets the noise shrink sooner
     norm_obs: bool = True  # standardise observations, and brighten dim images
     norm_reward: bool = True  # divide rewards by the size of the return
     conv: bool = True  # read images with a convolution
@@ -71,9 +72,9 @@ class PPOArgs:
     learning_rate: float = 1e-3  # Adam's step size
     value_learning_rate: float | None = None  # the critic's, if it differs
     anneal_lr: bool = True  # lower the rate linearly to zero
-    num_envs: int = 8  # environments stepped side by side (N)
-    num_steps: int = 256  # steps of each in a batch (T)
-    num_minibatches: int = 16  # gradient steps in an epoch
+    num_envs: int = 16  # environments stepped side by side (N)
+    num_steps: int = 128  # steps of each in a batch (T)
+    num_minibatches: int = 8  # gradient steps in an epoch
     update_epochs: int = 10  # passes over each batch
     gamma: float = 0.993  # the discount
     gae_lambda: float = 0.9  # 0 trusts the critic, 1 trusts the rewards
@@ -283,6 +284,7 @@ class Agent(nn.Module):
         self.observation_space, self.action_space = observation_space, action_space
         self.pixels = args.conv and is_image(observation_space)
         self.norm_obs = args.norm_obs and not self.pixels
+        self.power = args.concentration_power
         self.statistics: Any = nn.ModuleDict({"obs": Moments(), "return": Moments()})
         self.trunk = conv_trunk(observation_space.shape, args.norm_obs) if self.pixels else nn.Sequential()
         self.low, self.high = action_space.low.astype(float).ravel(), action_space.high.astype(float).ravel()
@@ -295,8 +297,8 @@ class Agent(nn.Module):
         """The only policy there is: the rollout, the update and evaluation all call it."""
         features = self.trunk(obs)
         values = None if acting else self.critic(features).squeeze(-1)  # [B]
-        # With both concentrations above 1, a Beta density has one peak and is finite at its ends.
-        alpha, beta = (nn.functional.softplus(self.actor(features)) + 1).chunk(2, -1)  # each [B, K]
+        # Concentrations above 1 give one peak and finite ends. [practice] The power lets them grow large.
+        alpha, beta = (nn.functional.softplus(self.actor(features)) ** self.power + 1).chunk(2, -1)  # each [B, K]
         policy = Independent(Beta(alpha, beta, validate_args=False), 1, validate_args=False)  # sums over K
         return policy, values
 
@@ -879,6 +881,7 @@ def load_checkpoint(path: Path) -> dict:
         for moments in saved["statistics"].values():  # each variance had a floor
             moments["squares"] += 1e-8 * moments["count"]
     if version < 3:
+        settings["concentration_power"] = 1.0
         saved["statistics"]["return"]["mean"] *= 0  # so that the scale of rewards goes on from their spread
         for name, moments in saved["statistics"].items():
             saved["agent"] |= {f"statistics.{name}.{key}": value for key, value in moments.items()}
@@ -1034,6 +1037,7 @@ def check_args(args: Args) -> None:
     )
     require("seed", lambda x: 0 <= x < 2**32, "must be from 0 to 2**32 - 1")
     require("policy_bias", np.isfinite, "must be finite")
+    require("concentration_power", lambda x: 1 <= x < np.inf, "must be finite, and 1 or more")
     require("gamma gae_lambda", lambda x: 0 <= x <= 1, "must be from 0 to 1")
     require("eval_episodes", lambda x: 0 < x <= 10**6, "must be from 1 to a million")
     require("env_id", re.compile(r"(\w[^:]*:)?[^:]+").fullmatch, "must look like Name-v0 or module:Name-v0")

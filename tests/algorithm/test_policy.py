@@ -82,18 +82,19 @@ def test_auto_precision_follows_the_hardware(monkeypatch, native, expected):
     assert ppo_atari.choose_precision(ppo_atari.Args(cuda=False)) == expected
 
 
-def test_beta_scores_and_samples_agree_with_torch():
-    agent = shake(make_agent(ppo_continuous_beta, env_kwargs={"action": "lopsided"})[0])
+@pytest.mark.parametrize(("settings", "power"), [({}, 1.5), ({"concentration_power": 1.0}, 1)])
+def test_beta_scores_and_samples_agree_with_torch(settings, power):
+    agent = shake(make_agent(ppo_continuous_beta, env_kwargs={"action": "lopsided"}, **settings)[0])
     obs = torch.randn(1, 3).expand(20_000, 3)
     actions = ppo_continuous_beta.act(agent, obs)
-    policy = Beta(*(torch.nn.functional.softplus(agent.actor(obs[0])) + 1).chunk(2))
+    policy = Beta(*(torch.nn.functional.softplus(agent.actor(obs[0])) ** power + 1).chunk(2))
     log_probs, entropies, _ = score(agent, obs, actions)
     torch.testing.assert_close(log_probs, policy.log_prob(actions).sum(-1), atol=1e-4, rtol=0)
     torch.testing.assert_close(entropies[0], policy.entropy().sum())
     torch.testing.assert_close((actions.mean(0), actions.std(0)), (policy.mean, policy.stddev), atol=0.01, rtol=0)
 
 
-@pytest.mark.parametrize(("biases", "expected"), [([-200.0, -200.0], 0.0), ([30.0, -200.0], 2 * 31 / 32 - 1)])
+@pytest.mark.parametrize(("biases", "expected"), [([-200.0, -200.0], 0.0), ([25.0, -200.0], 2 * 126 / 127 - 1)])
 def test_the_deterministic_beta_action_is_the_mean(biases, expected):
     agent, _ = make_agent(ppo_continuous_beta)
     agent.actor[-1].bias.data = torch.tensor(biases)

@@ -50,6 +50,7 @@ def test_images_are_stacked_and_actions_repeated():
         (ppo_continuous_beta, {"action_repeat": 2}, "--action-repeat are for images"),
         (ppo_continuous_beta, {"hidden_sizes": (8, 0)}, "--hidden-sizes"),
         (ppo_continuous_beta, {"policy_bias": "nan"}, "--policy-bias"),
+        (ppo_continuous_beta, {"concentration_power": 0}, "--concentration-power"),
         (ppo_discrete, {"env_id": "Pendulum-v1"}, "need ppo_continuous_beta.py"),
         (ppo_discrete, {"env_kwargs": {"action": "mixed"}}, "recipes/mixed-actions.diff"),
         (ppo_discrete, {"env_id": "CartPol-v1"}, "Did you mean: `CartPole`"),
