@@ -7,6 +7,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
@@ -219,8 +220,10 @@ def test_two_processes_share_weights_and_one_log_through_a_kl_stop_and_a_resume(
 @pytest.mark.slow
 def test_two_processes_save_and_stop_on_a_signal():
     apply("distributed")
-    with start_two("mine.py", **tiny(ppo_atari, total_timesteps=10**9)) as process:
+    with start_two("mine.py", **tiny(ppo_atari, total_timesteps=10**9, checkpoint_every=1)) as process:
         next(line for line in process.stdout if line.startswith("Protocol"))
+        while process.poll() is None and not load()["global_step"]:
+            time.sleep(0.1)
         process.send_signal(signal.SIGTERM)
         output = process.communicate(timeout=300)[0]
     assert f"Saved at step {load()['global_step']}," in output and "SIGKILL" not in output
