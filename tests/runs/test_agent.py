@@ -14,7 +14,7 @@ import ppo_atari
 
 AGENT = ROOT / "agents/breakout.pt"
 SMALL_AGENTS = re.findall(r"python (\w+).py --evaluate (agents/\S+)", (ROOT / "docs/usage.md").read_text("utf-8"))
-GOOD_SCORES = {"CartPole-v1": 475, "LunarLander-v3": 200, "HalfCheetah-v5": 4000}
+GOOD_SCORES = {"CartPole-v1": 475, "LunarLander-v3": 200, "HalfCheetah-v5": 4000, "BipedalWalker-v3": 200}
 
 
 def test_the_readmes_command_plays_breakout_well(monkeypatch):
