@@ -20,7 +20,7 @@ def test_discrete_learns_cartpole():
 
 
 def test_beta_learns_pendulum():
-    settings = dict(total_timesteps=100_000, learning_rate=3e-3, gamma=0.9, num_minibatches=8, cuda=False)
+    settings = dict(total_timesteps=50_000, num_steps=64, num_minibatches=4, learning_rate=3e-3, gamma=0.9, cuda=False)
     summary = ppo_continuous_beta.train(ppo_continuous_beta.Args(**settings))
     assert np.mean(summary.episodic_returns[-30:]) > -500  # a random policy scores -1,200
 
