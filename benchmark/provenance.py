@@ -1,6 +1,7 @@
-"""Names what a result is made with: the code, by a hash, and the commit, packages and hardware."""
+"""Names what a result is made with: the code and its probe, the commit, packages and hardware."""
 
 import ast
+import importlib
 import platform
 import re
 import subprocess
@@ -13,6 +14,7 @@ import psutil
 import torch
 
 from benchmark import ROOT, SCRIPTS, BenchmarkError
+from benchmark.probes import digest_probe, read_probe
 from benchmark.suites import Job, Task, digest
 
 PACKAGES = {"torch", "numpy", "gymnasium", "ale-py", "mujoco", "box2d", "stable-baselines3"}
@@ -22,21 +24,48 @@ PARSING = threading.Lock()  # jobs start in threads, and ast.parse is not thread
 
 def list_jobs(task: Task, peer: bool = False) -> list[Job]:
     """A job for each seed, bound to the code as it is now."""
-    code = hash_code(task, peer)
-    return [Job(task, seed, code, peer) for seed in (task.peer_seeds if peer else task.seeds)]
+    if peer:
+        return [Job(task, seed, hash_code(task, peer), peer) for seed in task.peer_seeds]
+    code, probe = hash_code(task), name_behaviour(task)
+    return [Job(task, seed, code, probe=probe) for seed in task.seeds]
+
+
+def name_behaviour(task: Task) -> str:
+    """The digest of the task's probe, and of its own module, which no probe plays."""
+    if task.script not in SCRIPTS or not (probe := read_probe(task)):
+        return ""
+    module = read_trees(find_task_module(task.env_id, [Path.cwd(), ROOT]), [Path.cwd()])
+    return digest(digest_probe(probe) + spell(module), length=12) if module else digest_probe(probe)
 
 
 def hash_code(task: Task, peer: bool = False) -> str:
-    """Covers the whole script, the task's own module, and whatever they import from the user's folders."""
+    """Covers the script, the task's own module, and whatever they import from the user's folders."""
+    if peer:
+        return hash_peer(task)
     script = find_module(task.script, [Path.cwd(), ROOT])[0] if task.script in SCRIPTS else Path(task.script)
     folders = [script.parent, Path.cwd()]
-    waiting, trees = [script, *find_task_module(task.env_id, [*folders, ROOT])], {}
+    trees = read_trees([script, *find_task_module(task.env_id, [*folders, ROOT])], folders)
+    return digest(spell(trees), length=12)
+
+
+def hash_peer(task: Task) -> str:
+    """Of the script it takes only the defaults; the flags are in the job's command."""
+    from benchmark.peer import HONOURED  # Stable-Baselines3 is slow to import
+
+    defaults = vars(importlib.import_module(task.script).Args())
+    settings = sorted((name, repr(value)) for name, value in defaults.items() if name in HONOURED)
+    module = read_trees(find_task_module(task.env_id, [Path.cwd(), ROOT]), [Path.cwd()])
+    return digest(spell([parse(ROOT / "benchmark/peer.py"), *module, settings]), length=12)
+
+
+def read_trees(files: list[Path], folders: list[Path]) -> list[ast.Module]:
+    """The files' syntax trees, and those of all that they import from the folders."""
+    waiting, trees = list(files), {}
     while waiting:
         if (path := waiting.pop().resolve()) not in trees:
             trees[path] = parse(path)
             waiting += [file for name in list_imports(trees[path]) for file in find_module(name, folders)]
-    peer_trees = [parse(ROOT / "benchmark/peer.py")] if peer else []
-    return digest(spell([*trees.values(), *peer_trees]), length=12)
+    return list(trees.values())
 
 
 def find_task_module(env_id: str, folders: list[Path]) -> list[Path]:

@@ -126,10 +126,10 @@ def list_details(results: list[Result], expected: int) -> list[str]:
         return escape(", ".join(dict.fromkeys(result.notes.get(name, "not recorded") for result in results)))
 
     scores, code = list_scores(results), list_values("code")
+    if all("probe" in result.notes for result in results):
+        code = f"probe {list_values('probe')}"
     if stale := sum(result.stale for result in results):
         code += f"; {stale} of {len(results)} stale"
-    elif any(result.in_same_weights_record for result in results):
-        code += "; current by `benchmark/same_weights.toml`"
     each = "; ".join(format_number(result.curve[-1, 1]) if len(result.curve) else "none" for result in results)
     interval = format_interval(estimate_mean(scores)) if scores else ""
     return [f"{len(results)} of {expected}", each, interval, code, *map(list_values, SETUP)]

@@ -3,7 +3,6 @@
 import csv
 import math
 import re
-import tomllib
 from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
@@ -16,7 +15,6 @@ from benchmark import BenchmarkError
 from benchmark.suites import Job, digest
 
 STORED = Path(__file__).with_name("results")
-SAME_WEIGHTS = tomllib.loads(Path(__file__).with_name("same_weights.toml").read_text(encoding="utf-8"))
 COLUMNS = ["step", "mean_return"]
 SETUP = ("device", "precision", "backend")
 ORIGIN = "origin.txt"  # in a run's folder: the notes of each of its pieces
@@ -25,7 +23,7 @@ GROUPED = re.compile(r"-?[1-9]\d{0,2}([.,]\d{3})+")  # may hold a thousands sepa
 
 @dataclass
 class Result:
-    notes: dict[str, str]  # command, code, device, precision, backend, commit, packages, hardware, steps, status
+    notes: dict[str, str]  # command, code, probe, device, precision, backend, commit, packages, hardware, steps, status
     curve: np.ndarray  # rows of step and last-100 mean; none if no episode has finished
     stale: bool = False  # made by other code than its job would run now
 
@@ -36,10 +34,6 @@ class Result:
     @property
     def reached(self) -> float:
         return self.curve[-1, 0] if len(self.curve) else float(self.notes.get("steps", 0))
-
-    @property
-    def in_same_weights_record(self) -> bool:
-        return self.notes.get("code") == SAME_WEIGHTS["stored_code"]
 
 
 @dataclass
@@ -89,6 +83,11 @@ def last_100_curve(episodes: np.ndarray, steps: int, reached: int) -> np.ndarray
     return np.array(rows).reshape(-1, 2)
 
 
+def is_stored(results: Path) -> bool:
+    """Whether the folder is among those that come with the repository."""
+    return results.resolve().is_relative_to(STORED.resolve())
+
+
 def store_run(job: Job, folder: Path, results: Path) -> None:
     """Store the curve of the job's run as far as it got. The peer has no checkpoint, and is stored only whole."""
     steps = job.task.steps
@@ -100,6 +99,8 @@ def store_run(job: Job, folder: Path, results: Path) -> None:
         finished = reached >= steps or reached + run.batch_size > (job.task.schedule or steps)
     if reached:
         notes = {"command": job.command, "code": job.code, **read_notes(folder / ORIGIN), "steps": str(reached)}
+        if job.probe and is_stored(results):
+            notes["probe"] = job.probe
         notes["status"] = "finished" if finished else "partial"
         write_result(results, job, Result(notes, last_100_curve(read_episodes(folder, count), steps, reached)))
 
@@ -133,8 +134,8 @@ def read_results(folder: Path, jobs: list[Job]) -> list[Result]:
     for job in jobs:
         path = folder / f"{job.name}.csv"
         if path.exists() and (result := read_result_file(path)).notes["command"] == job.command:
-            same_weights = result.in_same_weights_record and job.code == SAME_WEIGHTS["current_code"]
-            result.stale = result.notes.get("code") != job.code and not same_weights
+            name, current = ("probe", job.probe) if "probe" in result.notes else ("code", job.code)
+            result.stale = result.notes.get(name) != current
             results.append(result)
     return results
 

@@ -5,9 +5,10 @@ from pathlib import Path
 import tyro
 
 from benchmark import BenchmarkError, run_command
+from benchmark.probes import replay
 from benchmark.provenance import list_jobs
 from benchmark.report import write_report
-from benchmark.results import read_results
+from benchmark.results import is_stored, read_results
 from benchmark.runner import DEFAULT_OPTIONS, RunFlags, train
 from benchmark.suites import SUITES, read_suite
 
@@ -40,9 +41,14 @@ def main(
     jobs = [job for task in chosen for job in list_jobs(task)]
     if peer:
         jobs += [job for task in chosen for job in list_jobs(task, peer=True)]
-    stale = [job for job in jobs for old in read_results(folder, [job]) if old.stale and old.in_same_weights_record]
+    if is_stored(folder):  # or new curves would be filed under a probe that they do not follow
+        for task in {(task.script, task.flags): task for task in chosen}.values():
+            if difference := replay(task):
+                raise BenchmarkError(f"{task.env_id}: {difference}. Run python -m benchmark.probes --record first")
+    games = [job for job in jobs if job.task.script == "ppo_atari" and is_stored(folder)]
+    stale = [job for job in games if any(old.stale for old in read_results(folder, [job]))]
     if spared := [] if rerun_stale else stale:
-        print("Atari's stored results are stale. See benchmark/same_weights.toml, or train them with --rerun-stale.")
+        print("Atari's stored results are stale. They take a day: train them with --rerun-stale.")
     failures = train([job for job in jobs if job not in spared], runs, folder, options)
     # The report on disk covers the whole suite; the exit status, only what was asked for.
     verdicts = write_report(list(whole_suite.values()), folder, folder)

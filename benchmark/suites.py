@@ -66,6 +66,7 @@ class Job:
     seed: int
     code: str  # the hash of the code that it is to run
     peer: bool = False
+    probe: str = ""  # the digest of what that code learns, if the task has a probe
 
     @property
     def name(self) -> str:
@@ -136,11 +137,15 @@ def read_task(env_id: str, table: Any) -> Task:
     return Task(env_id, **{key: as_count(value) for key, value in table.items()})
 
 
-def read_suite(path: Path, suite: str) -> list[Task]:
+def list_suites(path: Path) -> dict[str, Any]:
     try:
-        suites = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except ValueError as error:
         raise BenchmarkError(f"cannot read {path}: {error}") from error
+
+
+def read_suite(path: Path, suite: str) -> list[Task]:
+    suites = list_suites(path)
     if not isinstance(suites.get(suite), dict):
         raise BenchmarkError(f"{path} has no suite {suite}; it has {', '.join(suites) or 'none'}")
     check_task_names(list(suites[suite]))

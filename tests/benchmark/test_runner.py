@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -12,9 +13,10 @@ pytest.importorskip("submitit")
 
 import submitit
 
-from benchmark import ROOT, compare, run, runner
+import ppo_discrete
+from benchmark import ROOT, BenchmarkError, compare, provenance, results, run, runner
 from benchmark.provenance import list_jobs
-from benchmark.results import SAME_WEIGHTS, read_results
+from benchmark.results import read_results
 from benchmark.runner import RunOptions, Workplace, execute
 from benchmark.suites import read_suite
 
@@ -140,15 +142,48 @@ def test_a_stale_result_is_trained_from_the_start_and_the_old_one_is_kept(stand_
     assert len(list(Path("runs").rglob("checkpoint.pt"))) == 2
 
 
-def test_results_in_the_same_weights_record_count_for_one_hash_and_are_trained_only_if_asked(stand_in, monkeypatch):
-    run_suite()
-    monkeypatch.setitem(SAME_WEIGHTS, "stored_code", read_jobs()[0].code)
-    edit("mine.py", "* 1", "* 1.0")
-    monkeypatch.setitem(SAME_WEIGHTS, "current_code", read_jobs()[0].code)
-    assert (run_suite(), len(list_starts())) == (0, 1)
-    edit("mine.py", "* 1.0", "* 2")
-    assert (run_suite(), len(list_starts())) == (1, 1)
-    assert (run_suite(rerun_stale=True), len(list_starts())) == (0, 2)
+@pytest.fixture
+def stored_game(stand_in, monkeypatch):
+    """The stand-in as ppo_atari.py, with a probe that it follows, and a folder of stored results."""
+    Path("mine.py").rename("ppo_atari.py")
+    edit("suite.toml", "mine.py", "ppo_atari")
+    probe = {"settings": {}, "runs": [1]}
+    monkeypatch.setattr(provenance, "read_probe", lambda _: probe)
+    monkeypatch.setattr(run, "replay", lambda _: "")
+    monkeypatch.setattr(results, "STORED", Path("stored"))
+    return probe
+
+
+def test_a_stored_result_follows_its_probe_and_a_users_own_follows_the_source(stored_game):
+    assert run_suite(results=Path("stored")) == run_suite(runs=Path("own")) == 0
+    edit("ppo_atari.py", "* 1", "* 1.0")
+    assert (run_suite(results=Path("stored")), len(list_starts())) == (0, 2)
+    assert (run_suite(), len(list_starts())) == (0, 3)
+
+
+@pytest.mark.parametrize("changed", ["probe", "task"])
+def test_stale_atari_results_are_trained_only_if_asked(stored_game, changed):
+    run_suite(results=Path("stored"))
+    stored_game["runs"] += [2] * (changed == "probe")
+    edit("grid.py", "20", "21" if changed == "task" else "20")
+    assert (run_suite(results=Path("stored")), len(list_starts())) == (1, 1)
+    assert (run_suite(results=Path("stored"), rerun_stale=True), len(list_starts())) == (0, 2)
+
+
+def test_nothing_is_stored_under_a_probe_that_the_script_has_left(stored_game, monkeypatch):
+    monkeypatch.setattr(run, "replay", lambda _: "gamma is 0.9, and was 0.99")
+    with pytest.raises(BenchmarkError, match="gamma is 0.9.*--record"):
+        run_suite(results=Path("stored"))
+    assert not Path("starts").exists()
+
+
+def test_the_peers_results_depend_on_its_settings_and_not_on_our_code(monkeypatch):
+    Path("suite.toml").write_text(SUITE)
+    before = read_jobs(peer=True)[0].code
+    Path("ppo_discrete.py").write_text("rewritten = True")
+    assert read_jobs(peer=True)[0].code == before
+    monkeypatch.setattr(ppo_discrete, "Args", partial(ppo_discrete.Args, gamma=0.5))
+    assert read_jobs(peer=True)[0].code != before
 
 
 def test_a_run_in_pieces_names_each_setup_and_gets_init_from_only_at_first(stand_in):

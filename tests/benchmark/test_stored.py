@@ -12,17 +12,16 @@ pytest.importorskip("matplotlib")
 pytest.importorskip("scipy")
 
 from benchmark import report
-from benchmark.provenance import hash_code, list_jobs
-from benchmark.results import SAME_WEIGHTS, STORED
+from benchmark.provenance import list_jobs
+from benchmark.results import STORED, read_results
 from benchmark.suites import SUITES, read_suite
 
 
-def test_the_atari_record_names_todays_script_and_a_test_that_exists():
-    path, name = SAME_WEIGHTS["test"].split("::")
-    assert f"def {name}(" in (ROOT / path).read_text("utf-8")
-    code = hash_code(read_suite(SUITES, "atari")[0])
-    advice = f'if {name} passes, set current_code = "{code}" in benchmark/same_weights.toml'
-    assert SAME_WEIGHTS["current_code"] == code, advice
+@pytest.mark.parametrize("suite", ["quick", "classic", "continuous", "atari"])
+def test_the_stored_results_are_whole_and_current(suite):
+    for task in read_suite(SUITES, suite):
+        jobs = list_jobs(task) + list_jobs(task, peer=True)
+        assert [result.stale for result in read_results(STORED / suite, jobs)] == [False] * len(jobs)
 
 
 @pytest.mark.parametrize("suite", ["quick", "classic", "continuous", "atari"])

@@ -43,7 +43,7 @@ def make_sparse_start(script, settings, folder):
     return folder
 
 
-def record_run(name, settings, scratch):
+def record_run(name, settings, scratch, out=HERE / "format-2"):
     script, folder = importlib.import_module(name.split(".")[0]), scratch / name
     start = make_sparse_start(script, settings, scratch / "start") if "atari" in name else None
     script.train(script.Args(**SIZES | settings, run_dir=folder, init_from=start))
@@ -53,7 +53,7 @@ def record_run(name, settings, scratch):
     env = script.make_env(args)
     actions = [np.ravel(agent.predict(env.reset(seed=seed)[0])).tolist() for seed in range(20)]
     (folder / "actions.json").write_text(json.dumps(actions))
-    shutil.make_archive(HERE / "format-2" / name, "xztar", folder)
+    shutil.make_archive(out / name, "xztar", folder)
 
 
 def record_weights(name, settings, scratch):
