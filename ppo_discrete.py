@@ -1,68 +1,55 @@
 # /// script
 # requires-python = ">=3.11"
-# dependencies = ["filelock>=3.12", "gymnasium>=1.4", "numpy>=2.0", "tensorboard>=2.20", "torch>=2.11",
-#     "tqdm>=4.66", "tyro>=1.0"]
+# dependencies = ["filelock>=3.12", "gymnasium>=1.4", "numpy>=2.0", "tensorboard>=2.21",
+#     "torch>=2.11", "tqdm>=4.66", "tyro>=1.0"]
 # ///
 """PPO for discrete actions: python ppo_discrete.py --env-id CartPole-v1
 
-Equation numbers are those of Schulman et al. 2017, arxiv.org/abs/1707.06347. [practice] marks what the paper lacks.
-Shapes: T steps, N environments, B samples.
+Equation numbers are from Schulman et al. 2017, arxiv.org/abs/1707.06347. [practice] marks what the
+paper lacks. Shapes: T steps, N environments, B samples.
 """
 
-import ast
-import json
+from __future__ import annotations
+
 import os
 import random
-import re
-import shlex
 import signal
 import sys
-import time
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator
 from contextlib import ExitStack, closing, contextmanager, nullcontext, suppress
-from copy import copy
 from dataclasses import dataclass, field, fields, replace
-from datetime import datetime
-from functools import cache, partial
-from importlib.util import find_spec
-from io import BytesIO
-from itertools import groupby, pairwise
+from functools import partial
+from itertools import groupby, islice, pairwise
 from numbers import Real
 from pathlib import Path
-from statistics import fmean
 from typing import Any, Literal, NamedTuple
 
-import filelock
 import gymnasium as gym
 import numpy as np
 import torch
-import tyro
 from gymnasium import spaces
 from torch import Tensor, nn
 from torch.distributions import Categorical, Distribution, Independent
-from torch.utils.tensorboard import SummaryWriter
-from tqdm import tqdm
 
 SCRIPT = "ppo_discrete"
+RunError = gym.error.Error  # a class of our own could not come back from a spawned worker
 
 
 @dataclass
-class TaskArgs:
-    """What is learnt, and by which network. Fixed for the life of a run."""
-
+class TaskArgs:  # what is learnt, and by which network; fixed for the life of a run
     env_id: str = "CartPole-v1"  # a Gymnasium id, or module:Name-v0 for your own
     env_kwargs: dict = field(default_factory=dict)  # passed to the environment
     exp_name: str = SCRIPT  # a label for the run's folder
     seed: int = 1  # repeats exactly on a CPU
     hidden_sizes: tuple[int, ...] = (64, 64)  # widths of the hidden layers
-    shared_trunk: bool = False  # one body for the actor and the critic
+    shared_trunk: bool = False  # the actor and the critic share those layers
     norm_obs: bool = True  # standardise observations, and brighten dim images
     norm_reward: bool = True  # divide rewards by the size of the return
     conv: bool = True  # read images with a convolution
 
 
 @dataclass
-class PPOArgs:
+class PPOArgs:  # how it is learnt; Args, further down, joins both with the flags for running
     total_timesteps: int = 500_000  # rounded down to whole batches
     learning_rate: float = 1e-3  # Adam's step size
     anneal_lr: bool = True  # lower the rate linearly to zero
@@ -80,175 +67,188 @@ class PPOArgs:
     max_grad_norm: float = 0.5  # longer gradients are scaled down to this
     target_kl: float | None = None  # end an update at a KL above this
 
-
-@dataclass
-class RunArgs:
-    cuda: bool = True  # use a GPU when there is one
-    device: str | None = None  # or name a torch device
-    num_threads: int | None = 1  # torch's CPU threads
-    env_backend: Literal["serial", "workers"] = "serial"  # workers suit slow simulators
-    torch_deterministic: bool = True  # use only cuDNN's repeatable kernels
-    compile: bool = False  # slower to start, faster to run
-    run_dir: Path | None = None  # None is a new folder in runs/
-    checkpoint_every: int = 100_000  # steps between saves; it also saves each minute
-    stop_at: int | None = None  # stop at this step, keeping the whole schedule
-    resume: Path | None = None  # carry on the run in this folder
-    init_from: Path | None = None  # start from this checkpoint's agent
-    capture_video: bool = False  # film at each --checkpoint-every, or in evaluation
-    track: bool = False  # log to Weights & Biases too
-    wandb_project_name: str = "ppo"  # for --track
-    wandb_entity: str | None = None  # for --track
-
-
-@dataclass
-class EvalArgs:
-    evaluate: Path | None = None  # play this checkpoint instead of training
-    eval_episodes: int = 10  # episodes to play
-    eval_max_steps: int = 10_000  # cut each off after this many steps
-    deterministic: bool = False  # take the likeliest action, not a sample
-    render: bool = False  # watch in a window
-
-
-@dataclass
-class Args(EvalArgs, RunArgs, PPOArgs, TaskArgs):
-    def __new__(cls, *_: Any, **keywords: Any) -> Any:
-        """What is given overrides a checkpoint's settings. All at once is dataclasses.replace, which means none."""
-        args: Any = super().__new__(cls)
-        args.given = set(keywords) if len(keywords) < len(fields(cls)) else set()
-        return args
-
     @property
     def batch_size(self) -> int:
         return self.num_envs * self.num_steps
 
 
-class RunError(Exception):
-    """A fault that the user can put right."""
+# ---- PPO
 
 
-@contextmanager
-def explain(errors: Any, problem: str) -> Iterator[None]:
-    try:
-        yield
-    except errors as error:
-        raise RunError(f"{problem}: {' '.join(str(error).split()):.300}") from error
+def learn(args: Args, yield_start: bool = False) -> Generator[Iteration]:
+    """Algorithm 1 of the paper. Yields after each update, so that the caller can log and save."""
+    device = set_up(args)
+    with closing(make_envs(args)) as envs:
+        agent = Agent(envs.get_attr("whole_space")[0], envs.single_action_space, args).to(device)
+        optimizer = make_optimizer(agent, args)
+        for group in optimizer.param_groups:
+            group["initial_lr"] = group["lr"]
+        kept = {"agent": agent, "optimizer": optimizer}  # saved and resumed; add your own
+        step = restore(kept, args) if args.resume or args.init_from else 0
+        if yield_start:
+            yield Iteration(step, agent, kept)
+
+        raw_obs, _ = envs.reset(seed=make_seeds(args.seed, step, args.num_envs))
+        obs = agent.normalize(raw_obs, update=True)
+        last_step = args.total_timesteps // args.batch_size * args.batch_size
+        while step + args.batch_size <= args.total_timesteps:
+            if args.anneal_lr:
+                for group in optimizer.param_groups:
+                    group["lr"] = group["initial_lr"] * (1 - step / last_step)
+
+            # 1. Play the current policy for T steps in each of N environments.
+            rollout, obs, episodes, infos = collect(envs, agent, obs, step, args)
+            step += args.batch_size
+            if args.norm_reward:  # [practice]
+                rollout.rewards[:] = agent.scale_rewards(rollout, args.gamma)
+
+            # 2. Estimate how much better each action did than the critic expected.
+            batch = make_batch(agent, rollout, args)
+
+            # 3. Make the better actions likelier, without moving the policy far.
+            losses = update(agent, optimizer, batch, args)
+
+            logs = {"charts/learning_rate": optimizer.param_groups[0]["lr"]}  # each gets a curve
+            yield Iteration(step, agent, kept, episodes, infos, losses, logs, batch)
 
 
-def check_finite(value: Any, name: str, step: int) -> None:
-    if not np.isfinite(value).all():
-        raise RunError(f"the {name} is NaN or infinite at step {step}")
+class Rollout(NamedTuple):
+    """Arrays [T, N, ...]. Entry [t, i] is one whole transition of environment i."""
+
+    obs: np.ndarray
+    actions: np.ndarray
+    rewards: np.ndarray
+    next_obs: np.ndarray
+    terminated: np.ndarray  # the task ended: nothing follows
+    truncated: np.ndarray  # a time limit ended it: the world would have gone on
 
 
-# ---- Environments
+def collect(envs: Any, agent: Agent, obs: np.ndarray, step: int, args: Args) -> tuple:
+    """Returns the rollout, the observations to go on from, and the episodes that ended."""
+    rows, episodes, infos, device = [], [], [], agent.device
+    for _ in range(args.num_steps):
+        with torch.inference_mode():
+            policy, _ = agent.policy_and_value(torch.as_tensor(obs, device=device), acting=True)
+            actions = policy.sample().cpu().numpy()
+        raw_obs, rewards, terminated, truncated, info = envs.step(agent.to_env(actions))
+        for name, value in [("observation", raw_obs), ("reward", rewards)]:
+            require(np.isfinite(value).all(), f"the {name} is NaN or infinite at step {step}")
+        next_obs = agent.normalize(raw_obs, update=True)
+
+        # Where an episode ended, next_obs already shows the next one. Store the true successor.
+        successors = next_obs.copy()
+        for i in np.flatnonzero(terminated | truncated).tolist():
+            successors[i] = agent.normalize(info["final_obs"][i])
+            score, length, numbers = info["final_info"]["episode"][i]
+            episodes.append((step + i + 1, score, length))
+            infos.append(numbers)
+
+        rows.append((obs, actions, rewards.astype(np.float32), successors, terminated, truncated))
+        obs = next_obs
+        step += args.num_envs
+    return Rollout(*map(np.array, zip(*rows, strict=True))), obs, episodes, infos
 
 
-def make_env(args: Args, render_mode: str | None = None) -> gym.Env:
-    env = make_bare_env(args.env_id, args.env_kwargs | ({"render_mode": render_mode} if render_mode else {}))
-    env = gym.wrappers.RecordEpisodeStatistics(env, stats_key="ppo_totals")
-    # Your wrappers go here. The logged score is counted above, so it stays raw.
-    check_spaces(env)
-    return env
+def compute_gae(
+    rollout: Rollout, values: np.ndarray, next_values: np.ndarray, gamma: float, gae_lambda: float
+) -> np.ndarray:
+    """Generalised advantage estimates, [T, N].
+
+    delta_t = r_t + gamma V(s_t+1) - V(s_t)    (12)
+    A_t = delta_t + gamma lambda A_t+1         (11)
+
+    A terminal state has value 0. At a time limit the value stands in for the rest of the episode.
+    Either kind of end stops the sum.
+    """
+    deltas = rollout.rewards + gamma * np.where(rollout.terminated, 0, next_values) - values
+    goes_on = ~(rollout.terminated | rollout.truncated)
+    advantages = deltas.copy()
+    for t in reversed(range(len(deltas) - 1)):
+        advantages[t] = deltas[t] + gamma * gae_lambda * goes_on[t] * advantages[t + 1]
+    return advantages
 
 
-def make_bare_env(env_id: str, settings: dict) -> gym.Env:
-    try:
-        return gym.make(env_id, **settings)
-    except Exception as error:
-        if re.match(r"ALE/|\w+NoFrameskip", env_id):
-            raise RunError("Atari games need ppo_atari.py") from error
-        bad_argument = settings and (":" not in env_id or "unexpected keyword" in str(error))
-        if bad_argument or isinstance(error, gym.error.Error | ModuleNotFoundError):
-            raise RunError(f"cannot make {env_id} with {settings}: {error}") from error
-        raise  # a bug in your own module keeps its traceback
+class Batch(NamedTuple):
+    """Tensors [B, ...]: a row for each transition, scored by the policy that collected it."""
+
+    observations: Tensor
+    actions: Tensor
+    log_probs: Tensor
+    values: Tensor
+    advantages: Tensor
+    returns: Tensor
 
 
-def check_spaces(env: gym.Env) -> None:
-    if hasattr(env.unwrapped, "ale") and is_image(env.observation_space):
-        raise RunError("Atari games need ppo_atari.py")
-    if not isinstance(env.action_space, spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary):
-        raise RunError(f"{env.action_space} actions need ppo_continuous_beta.py or recipes/mixed-actions.diff")
-    for key, part in get_parts(env.observation_space) or [("obs", env.observation_space)]:
-        with explain(Exception, f"{key!r} has no fixed size; drop it in make_env with gym.wrappers.FilterObservation"):
-            spaces.flatdim(part)
+@torch.no_grad()
+def make_batch(agent: Agent, rollout: Rollout, args: Args) -> Batch:
+    """The weights have not moved since the rollout began, so one pass scores all of it."""
+    obs, actions = agent.to_rows(rollout.obs), agent.to_rows(rollout.actions)
+    policy, values = agent.policy_and_value(obs)
+    _, next_values = agent.policy_and_value(agent.to_rows(rollout.next_obs))
+
+    value_grid = values.view(rollout.rewards.shape).cpu().numpy()  # [T, N]
+    next_value_grid = next_values.view(rollout.rewards.shape).cpu().numpy()
+    estimates = compute_gae(rollout, value_grid, next_value_grid, args.gamma, args.gae_lambda)
+    advantages = agent.to_rows(estimates)
+    returns = advantages + values  # the critic's targets
+    return Batch(obs, actions, policy.log_prob(actions), values, advantages, returns)
 
 
-def get_parts(space: Any) -> list[tuple]:
-    parts = getattr(space, "spaces", ())
-    return list(parts.items() if isinstance(parts, dict) else enumerate(parts))
+def update(agent: Agent, optimizer: torch.optim.Optimizer, batch: Batch, args: Args) -> dict:
+    """Several epochs of gradient steps on one batch. Returns the mean of each metric."""
+    compute_loss = torch.compile(ppo_loss) if args.compile else ppo_loss
+    parameters, history = list(agent.parameters()), []
+    for _epoch in range(args.update_epochs):
+        order = torch.randperm(len(batch.returns)).to(agent.device)
+        for rows in order.tensor_split(args.num_minibatches):
+            minibatch = Batch(*[column.index_select(0, rows) for column in batch])
+            loss, metrics = compute_loss(agent, minibatch, args)
+
+            optimizer.zero_grad()
+            loss.backward()
+            metrics["grad_norm"] = nn.utils.clip_grad_norm_(parameters, args.max_grad_norm)
+            optimizer.step()
+
+            history.append({name: torch.as_tensor(one).detach() for name, one in metrics.items()})
+            if args.target_kl is not None and metrics["approx_kl"] > args.target_kl:  # [practice]
+                return average(history)
+    return average(history)
 
 
-def is_image(space: gym.Space) -> bool:
-    return isinstance(space, spaces.Box) and space.dtype == np.uint8 and space.low.ndim > 2 and space.high.min() == 255
+def ppo_loss(agent: Agent, old: Batch, args: Args) -> tuple[Tensor, dict[str, Tensor]]:
+    """The loss to minimise, and metrics: each gets a curve.
 
+    L_clip = mean(min(r A, clip(r, 1 - eps, 1 + eps) A)),  r = pi(a|s) / pi_old(a|s)    (7)
+    loss = -(L_clip - c1 L_value + c2 entropy)                                          (9)
+    """
+    advantages = old.advantages
+    if args.norm_adv:  # [practice]
+        advantages = (advantages - advantages.mean()) / (advantages.std() + 1e-8)
 
-def flatten(space: Any, obs: Any) -> Any:
-    """An observation as a vector, or a batch of them as rows."""
-    if isinstance(space, spaces.Dict | spaces.Tuple):
-        if isinstance(obs, list) and isinstance(obs[0], dict | tuple):
-            return np.array([flatten(space, one) for one in obs])
-        return np.concatenate([flatten(part, obs[key]) for key, part in get_parts(space)], -1)
-    if space.shape is not None and np.ndim(obs) > len(space.shape):
-        return np.array([flatten(space, one) for one in obs])
-    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete) and np.asarray(obs, space.dtype) not in space:
-        raise RunError(f"the observation {obs} is not in {space}")
-    return spaces.flatten(space, obs)
+    policy, values = agent.policy_and_value(old.observations)
+    log_ratio = policy.log_prob(old.actions) - old.log_probs
+    entropy = policy.entropy().mean()
+    ratio = log_ratio.exp()
+    clipped_ratio = ratio.clamp(1 - args.clip_coef, 1 + args.clip_coef)
+    policy_loss = -torch.min(ratio * advantages, clipped_ratio * advantages).mean()
 
+    errors = (values - old.returns).square()
+    if args.clip_vloss:  # [practice] No credit for moving a value further than clip_coef.
+        clipped_values = values.clamp(old.values - args.clip_coef, old.values + args.clip_coef)
+        errors = torch.max(errors, (clipped_values - old.returns).square())
+    value_loss = 0.5 * errors.mean()
 
-class Tidy(gym.Wrapper):
-    """Passes on only what is logged of an info: Gymnasium cannot batch every kind of value."""
-
-    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple:
-        if seed is not None:  # an environment may draw from its spaces
-            self.unwrapped.observation_space.seed(seed + 1)
-            self.unwrapped.action_space.seed(seed + 2)
-        return self.env.reset(seed=seed)[0], {}
-
-    def step(self, action: Any) -> tuple:
-        obs, reward, terminated, truncated, info = self.env.step(action)
-        logged = {}
-        if terminated or truncated:
-            score, length = map(self.get_wrapper_attr, ("episode_returns", "episode_lengths"))
-            numbers = {key: float(value) for key, value in info.items() if isinstance(value, Real | np.bool)}
-            logged["episode"] = (np.asarray(score).item(), length, numbers)
-        return obs, np.asarray(reward).item(), terminated, truncated, logged
-
-
-class Workers(gym.vector.AsyncVectorEnv):
-    def close_extras(self, *_: Any, **__: Any) -> None:  # Gymnasium's waits for ever on a blocked step
-        for process in self.processes:
-            process.terminate()
-            process.join(3)
-            process.kill()
-
-
-def make_envs(args: Args) -> Any:
-    def make(parent: int, seed: int) -> gym.Env:
-        if os.getpid() != parent:  # a worker has its own random numbers, and leaves Ctrl-C to us
-            seed_everything(seed)
-            signal.signal(signal.SIGINT, signal.SIG_IGN)
-            signal.signal(signal.SIGTERM, lambda *_: sys.exit())
-        env = Tidy(make_env(args))
-        space = env.observation_space
-        env.set_wrapper_attr("whole_space", space)
-        return gym.wrappers.TransformObservation(env, partial(flatten, space), spaces.flatten_space(space))
-
-    makers = [partial(make, os.getpid(), seed) for seed in make_env_seeds(args.seed, 1, args.num_envs)]
-    mode = gym.vector.AutoresetMode.SAME_STEP  # the default adds an invented step after each episode
-    if args.env_backend == "workers":  # CUDA does not survive a fork
-        return Workers(makers, autoreset_mode=mode, context="spawn" if torch.cuda.is_available() else None)
-    return gym.vector.SyncVectorEnv(makers, copy=False, autoreset_mode=mode)
-
-
-def make_env_seeds(seed: int, step: int, count: int) -> list[int]:
-    """With seed + i, the runs of seeds 1 and 2 would share all but one environment."""
-    return (np.random.SeedSequence(seed, spawn_key=[step]).generate_state(count) >> 1).tolist()
-
-
-def seed_everything(seed: int) -> np.random.Generator:
-    random.seed(int(seed))
-    np.random.seed(seed)
-    torch.manual_seed(seed)
-    return np.random.default_rng(seed)
+    loss = policy_loss + args.vf_coef * value_loss
+    if args.ent_coef:  # a weight of 0 needs no gradient
+        loss = loss - args.ent_coef * entropy
+    return loss, {
+        "policy_loss": policy_loss,
+        "value_loss": value_loss,
+        "entropy": entropy,
+        "old_approx_kl": -log_ratio.mean(),
+        "approx_kl": (log_ratio.expm1() - log_ratio).mean(),  # (r - 1) - log r is never negative
+        "clipfrac": (ratio != clipped_ratio).float().mean(),
+    }
 
 
 # ---- The agent
@@ -261,16 +261,20 @@ class Agent(nn.Module):
         self.pixels = args.conv and is_image(observation_space)
         self.norm_obs = args.norm_obs and not self.pixels
         self.statistics: Any = nn.ModuleDict({"obs": Moments(), "return": Moments()})
-        self.trunk = conv_trunk(observation_space.shape, args.norm_obs) if self.pixels else nn.Sequential()
+        self.return_so_far = np.zeros(())  # in each episode in progress
         self.padding = nn.Buffer(make_padding(action_space))
-        sizes = [self.trunk(torch.zeros(1, spaces.flatdim(observation_space))).shape[1], *args.hidden_sizes]
-        shared, own = (sizes, []) if args.shared_trunk else ([], sizes)
-        self.trunk.extend(hidden_layers(shared))
-        self.actor = nn.Sequential(*hidden_layers(own), orthogonal(nn.Linear(sizes[-1], self.padding.numel()), 0.01))
-        self.critic = nn.Sequential(*hidden_layers(own), orthogonal(nn.Linear(sizes[-1], 1), 1.0))
+
+        self.trunk = conv_trunk(observation_space.shape, args) if self.pixels else nn.Sequential()
+        inputs = self.trunk(torch.zeros(1, spaces.flatdim(observation_space))).shape[1]
+        sizes, outputs = [inputs, *args.hidden_sizes], self.padding.numel()  # 4, 64, 64 and 2
+        if args.shared_trunk:
+            self.trunk.extend(tanh_layers(sizes))
+            sizes = sizes[-1:]
+        self.actor = tanh_layers(sizes).append(orthogonal(nn.Linear(sizes[-1], outputs), 0.01))
+        self.critic = tanh_layers(sizes).append(orthogonal(nn.Linear(sizes[-1], 1), 1.0))
 
     def policy_and_value(self, obs: Tensor, acting: bool = False) -> tuple[Distribution, Any]:
-        """The only policy there is: the rollout, the update and evaluation all call it."""
+        """The rollout, the update and evaluation all call this. Acting needs no value."""
         features = self.trunk(obs)
         values = None if acting else self.critic(features).squeeze(-1)  # [B]
         logits = self.actor(features)
@@ -278,24 +282,43 @@ class Agent(nn.Module):
             return several_choices(logits, self.padding), values
         return Categorical(logits=logits, validate_args=False), values
 
-    def preprocess(self, obs: np.ndarray, learn: bool = False) -> np.ndarray:
-        if self.pixels and learn:
+    def normalize(self, obs: np.ndarray, update: bool = False) -> np.ndarray:
+        """[practice] So that the units of an observation do not matter."""
+        require(np.isfinite(obs).all(), "an observation is NaN or infinite")
+        if self.pixels and update:
             self.trunk.get_buffer("0.brightest").clamp_(min=obs.max())
-        if self.norm_obs:  # [practice]
+        if self.norm_obs:
             moments = self.statistics["obs"]
-            if learn:
+            if update:
                 moments.update(obs)
             obs = ((obs - moments.mean) / moments.std).clip(-10, 10)
         return obs.astype(np.uint8 if self.pixels else np.float32)
 
+    def scale_rewards(self, rollout: Rollout, gamma: float) -> np.ndarray:
+        """Divides them by the root mean square of their discounted sum."""
+        sums, moments = np.zeros(rollout.rewards.shape), self.statistics["return"]
+        for t, ended in enumerate(rollout.terminated | rollout.truncated):
+            sums[t] = gamma * self.return_so_far + rollout.rewards[t]
+            self.return_so_far = np.where(ended, 0, sums[t])
+        moments.update(sums.ravel())
+        return rollout.rewards / np.hypot(moments.mean, moments.std)
+
     def to_env(self, actions: np.ndarray) -> np.ndarray:
         space = self.action_space
-        return (actions.reshape(-1, *space.shape) + getattr(space, "start", 0)).astype(space.dtype)
+        return (getattr(space, "start", 0) + actions.reshape(-1, *space.shape)).astype(space.dtype)
+
+    def to_rows(self, array: np.ndarray) -> Tensor:  # [T, N, ...] to [B, ...]
+        return torch.as_tensor(array, device=self.device).flatten(0, 1)
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.parameters()).device
 
     def predict(self, obs: Any, rng: np.random.Generator | None = None) -> Any:
-        """The action for an observation from make_env, or for each of a batch. Given rng, it is a sample."""
-        flat = flatten(self.observation_space, obs)
-        rows = torch.as_tensor(self.preprocess(np.atleast_2d(flat)), device=self.device)
+        """The action for an observation from make_env, or for a batch. Given rng, a sample."""
+        flat, space = flatten(self.observation_space, obs), self.observation_space
+        require(flat.shape[-1] == spaces.flatdim(space), f"the observation does not fit {space}")
+        rows = torch.as_tensor(self.normalize(np.atleast_2d(flat)), device=self.device)
         policy, _ = self.policy_and_value(rows)
         with torch.random.fork_rng([self.device] if rows.is_cuda else []):
             if rng:
@@ -303,45 +326,29 @@ class Agent(nn.Module):
             actions = self.to_env((policy.sample() if rng else policy.mode).numpy(force=True))
         return actions if flat.ndim > 1 else actions[0]
 
-    @property
-    def device(self) -> torch.device:
-        return next(self.parameters()).device
+
+def make_optimizer(agent: Agent, args: Args) -> torch.optim.Optimizer:
+    return torch.optim.Adam(agent.parameters(), args.learning_rate, eps=1e-5, fused=True)
 
 
-def orthogonal(layer: Any, gain: float = 2**0.5, bias: float = 0.0) -> nn.Module:
-    """[practice] Orthogonal weights keep the signal's size; a small gain starts the policy out even."""
+def orthogonal(layer: Any, gain: float = 2**0.5) -> nn.Module:
+    """[practice] This keeps the signal's size. A small gain starts the policy out even."""
     nn.init.orthogonal_(layer.weight, gain)
-    nn.init.constant_(layer.bias, bias)
+    nn.init.zeros_(layer.bias)
     return layer
 
 
-def hidden_layers(sizes: list[int]) -> list[nn.Module]:
-    return [layer for pair in pairwise(sizes) for layer in (orthogonal(nn.Linear(*pair)), nn.Tanh())]
-
-
-class Pixels(nn.Module):
-    """Flat bytes to [B, channels, height, width]. Stacked frames count as channels."""
-
-    def __init__(self, shape: tuple, brighten: bool) -> None:
-        super().__init__()
-        self.shape = shape
-        self.brightest = nn.Buffer(torch.tensor(1.0 if brighten else 255.0))  # a grid of small codes is nearly black
-
-    def forward(self, obs: Tensor) -> Tensor:
-        channel_axis = -1 if self.shape[-1] < min(self.shape[-3:-1]) else 1
-        return obs.unflatten(1, self.shape).movedim(channel_axis, 1).flatten(1, -3) / self.brightest
-
-
-def conv_trunk(shape: tuple, brighten: bool = False) -> nn.Sequential:
-    trunk = nn.Sequential(Pixels(shape, brighten))
-    channels = trunk(torch.zeros(shape).view(1, -1)).shape[1]
-    for inputs, outputs, kernel, stride in [(channels, 16, 7, 4), (16, 32, 3, 2), (32, 32, 3, 2)]:
-        trunk.extend([orthogonal(nn.Conv2d(inputs, outputs, kernel, stride, padding=kernel // 2)), nn.ReLU()])
-    return trunk.append(nn.Flatten())
+def tanh_layers(sizes: list[int]) -> nn.Sequential:
+    layers = nn.Sequential()
+    for inputs, outputs in pairwise(sizes):
+        layers.extend([orthogonal(nn.Linear(inputs, outputs)), nn.Tanh()])
+    return layers
 
 
 def make_padding(space: Any) -> Tensor:
-    """[parts, choices]: each part of an action gets as many logits, and this rules out the spare ones."""
+    """[parts, choices]: each part of an action has as many logits, and this rules out spares."""
+    is_discrete = isinstance(space, spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary)
+    require(is_discrete, f"{space} needs ppo_continuous_beta.py or recipes/mixed-actions.diff")
     choices = np.ravel(getattr(space, "nvec", np.full(space.shape, 2)) if space.shape else space.n)
     return -1e9 * torch.tensor(np.arange(choices.max()) >= choices[:, None])
 
@@ -351,9 +358,31 @@ def several_choices(logits: Tensor, padding: Tensor) -> Distribution:
     return Independent(parts, 1, validate_args=False)  # log-probabilities add over the parts
 
 
-class Moments(nn.Module):
-    """A running mean and variance, by Welford's method. In NumPy, since not every GPU has float64."""
+def is_image(space: Any) -> bool:
+    return space.dtype == np.uint8 and len(space.shape) > 2 and space.high.min() == 255
 
+
+def conv_trunk(shape: tuple, args: Args) -> nn.Sequential:
+    trunk = nn.Sequential(Pixels(shape, brightest=1.0 if args.norm_obs else 255.0))
+    channels = trunk(torch.zeros(shape).view(1, -1)).shape[1]
+    for inputs, outputs, kernel, stride in [(channels, 16, 7, 4), (16, 32, 3, 2), (32, 32, 3, 2)]:
+        convolution = nn.Conv2d(inputs, outputs, kernel, stride, padding=kernel // 2)
+        trunk.extend([orthogonal(convolution), nn.ReLU()])
+    return trunk.append(nn.Flatten())
+
+
+class Pixels(nn.Module):  # flat bytes to [B, channels, height, width]; stacked frames are channels
+    def __init__(self, shape: tuple, brightest: float) -> None:
+        super().__init__()
+        self.shape, self.brightest = shape, nn.Buffer(torch.tensor(brightest))
+
+    def forward(self, obs: Tensor) -> Tensor:
+        channel_axis = -1 if self.shape[-1] < min(self.shape[-3:-1]) else 1
+        images = obs.unflatten(1, self.shape).movedim(channel_axis, 1)
+        return images.flatten(1, -3) / self.brightest
+
+
+class Moments(nn.Module):  # by Welford's method, in NumPy, since not every GPU has float64
     def __init__(self) -> None:
         super().__init__()
         self.count, self.mean, self.squares = np.zeros(3)
@@ -368,264 +397,176 @@ class Moments(nn.Module):
 
     @property
     def std(self) -> np.ndarray:
-        floor = 1e-12 * (1 + abs(self.mean))  # hides only rounding errors
-        return np.maximum(abs(self.squares / self.count) ** 0.5, floor) if self.count > 1 else np.ones(())
+        spread = abs(self.squares / self.count) ** 0.5 if self.count > 1 else 1
+        return np.maximum(spread, 1e-12 * (1 + abs(self.mean)))  # the floor hides rounding errors
 
     def save(self, state: dict, prefix: str, *_: Any) -> None:
-        state.update({prefix + name: torch.tensor(vars(self)[name]) for name in ("count", "mean", "squares")})
+        for name in ("count", "mean", "squares"):
+            state[prefix + name] = torch.tensor(getattr(self, name))
 
     def load(self, state: dict, prefix: str, *_: Any) -> None:
         for key in list(state):
             setattr(self, key.removeprefix(prefix), state.pop(key).numpy(force=True).copy()[()])
 
 
-# ---- PPO
+# ---- Environments
 
 
-class Batch(NamedTuple):
-    """A row for each sample, as the policy that collected it saw it."""
-
-    observations: Tensor
-    actions: Tensor
-    log_probs: Tensor
-    values: Tensor
-    advantages: Tensor
-    returns: Tensor
+def make_env(args: Args, **more_kwargs: Any) -> gym.Env:
+    env = gym.make(args.env_id, **args.env_kwargs | more_kwargs)
+    env = gym.wrappers.RecordEpisodeStatistics(env, stats_key="ppo_totals")
+    # Your wrappers go here. The logged score is counted above, so it stays raw.
+    return env
 
 
-def act(agent: Agent, obs: Tensor) -> Tensor:
-    return agent.policy_and_value(obs, acting=True)[0].sample()
+def flatten(space: Any, obs: Any) -> Any:
+    """An observation as a vector, or a batch of them as rows."""
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        if isinstance(obs, list) and isinstance(obs[0], dict | tuple):
+            return np.array([flatten(space, one) for one in obs])
+        keys: Any = space.keys() if isinstance(space, spaces.Dict) else range(len(space))
+        return np.concatenate([flatten(space[key], obs[key]) for key in keys], -1)
+    if space.shape is not None and np.ndim(obs) > len(space.shape):
+        return np.array([flatten(space, one) for one in obs])
+    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+        require(np.asarray(obs, space.dtype) in space, f"the observation {obs} is not in {space}")
+    return spaces.flatten(space, obs)
 
 
-def collect(envs: Any, agent: Agent, obs: np.ndarray, step: int, args: Args) -> tuple:
-    """Play T steps. Returns arrays [T, N, ...] of whole transitions, the next obs, and the episodes that ended."""
-    transitions, ends, device = [], [], agent.device
-    for _ in range(args.num_steps):
-        with torch.inference_mode():
-            actions = maybe_compile(act, args)(agent, torch.as_tensor(obs, device=device)).numpy(force=True)
-        raw_obs, rewards, terminated, truncated, info = envs.step(agent.to_env(actions))
-        check_finite(raw_obs, "observation", step + args.num_envs)
-        check_finite(rewards, "reward", step + args.num_envs)
-        next_obs = agent.preprocess(raw_obs, learn=True)
-        successors = next_obs.copy()
-        for i in (terminated | truncated).nonzero()[0].tolist():  # next_obs[i] belongs to the next episode
-            check_finite(info["final_obs"][i], "observation", step + i + 1)
-            successors[i] = agent.preprocess(info["final_obs"][i])
-            ends.append((step + i + 1, *info["final_info"]["episode"][i]))
-        transitions.append((obs, actions, rewards.astype(np.float32), terminated, truncated, successors))
-        obs = next_obs
-        step += args.num_envs
-    return [np.array(column) for column in zip(*transitions, strict=True)], obs, ends
+class Tidy(gym.Wrapper):  # passes on only what is logged: Gymnasium cannot batch every info
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple:
+        if seed is not None:  # an environment may draw from its spaces
+            self.unwrapped.observation_space.seed(seed + 1)
+            self.unwrapped.action_space.seed(seed + 2)
+        return self.env.reset(seed=seed)[0], {}
+
+    def step(self, action: Any) -> tuple:
+        obs, reward, terminated, truncated, info = self.env.step(action)
+        logged = {}
+        if terminated or truncated:
+            score, length = map(self.get_wrapper_attr, ["episode_returns", "episode_lengths"])
+            numbers = {key: float(x) for key, x in info.items() if isinstance(x, Real | np.bool)}
+            logged["episode"] = np.asarray(score).item(), length, numbers
+        return obs, np.asarray(reward).item(), terminated, truncated, logged
 
 
-def scale_rewards(rewards: np.ndarray, ended: np.ndarray, discounted: np.ndarray, stats: Moments, gamma: float) -> Any:
-    """[practice] Rewards over the root mean square of their discounted sum, which carries on in place."""
-    sums = np.zeros(rewards.shape)
-    for t in range(len(rewards)):
-        sums[t] = gamma * discounted + rewards[t]
-        discounted[:] = sums[t] * ~ended[t]
-    stats.update(sums.ravel())
-    return (rewards / np.hypot(stats.mean, stats.std)).astype(np.float32)  # steady returns have next to no spread
+class Workers(gym.vector.AsyncVectorEnv):
+    def close_extras(self, *_: Any, **__: Any) -> None:  # Gymnasium's waits on a blocked step
+        for process in self.processes:
+            process.terminate()
+            process.join(3)
+            process.kill()
 
 
-def compute_gae(
-    rewards: Any, values: Any, next_values: Any, terminated: Any, truncated: Any, gamma: float, gae_lambda: float
-) -> np.ndarray:
-    """Generalised advantage estimates. Every array is [T, N].
+def make_envs(args: Args) -> Any:
+    def make(parent: int, seed: int) -> gym.Env:
+        if os.getpid() != parent:  # a worker has its own random numbers, and leaves Ctrl-C to us
+            seed_everything(seed)
+            signal.signal(signal.SIGINT, signal.SIG_IGN)
+            signal.signal(signal.SIGTERM, lambda *_: sys.exit())
+        env = Tidy(make_env(args))
+        env.set_wrapper_attr("whole_space", space := env.observation_space)
+        np.empty((args.batch_size, spaces.flatdim(space), 10), np.uint8)  # will a batch fit?
+        flat_space = spaces.flatten_space(space)
+        return gym.wrappers.TransformObservation(env, partial(flatten, space), flat_space)
 
-    delta_t = r_t + gamma V(s_t+1) - V(s_t)    (12)
-    A_t = delta_t + gamma lambda A_t+1         (11)
-
-    Nothing follows a terminal state, so its value is 0. A time limit only stops us watching,
-    so there the value stands in for the rest. Both kinds of end cut the sum.
-    """
-    advantages = rewards + gamma * next_values * ~terminated - values
-    decay = gamma * gae_lambda * ~(terminated | truncated)
-    for t in reversed(range(len(rewards) - 1)):
-        advantages[t] += decay[t] * advantages[t + 1]
-    return advantages
-
-
-def ppo_loss(log_probs: Tensor, entropies: Tensor, values: Tensor, old: Batch, args: PPOArgs) -> tuple[Tensor, dict]:
-    """The loss to minimise, and figures to log. Every tensor that it reads is [B].
-
-    L_clip = mean(min(r A, clip(r, 1 - eps, 1 + eps) A)),  r = pi(a|s) / pi_old(a|s)    (7)
-    loss = -(L_clip - c1 L_value + c2 entropy)    (9)
-    """
-    advantages = old.advantages
-    if args.norm_adv:  # [practice]
-        advantages = (advantages - advantages.mean()) / (advantages.std() + 1e-8)
-    log_ratio = log_probs - old.log_probs
-    ratio = log_ratio.exp()
-    clipped_ratio = ratio.clamp(1 - args.clip_coef, 1 + args.clip_coef)
-    policy_loss = -torch.min(ratio * advantages, clipped_ratio * advantages).mean()
-
-    errors = (values - old.returns).square()
-    if args.clip_vloss:  # [practice] No credit for moving a value further than clip_coef.
-        clipped_values = values.clamp(old.values - args.clip_coef, old.values + args.clip_coef)
-        errors = torch.max(errors, (clipped_values - old.returns).square())
-    value_loss = 0.5 * errors.mean()
-
-    entropy = entropies.mean()
-    loss = policy_loss + args.vf_coef * value_loss
-    if args.ent_coef:  # a weight of 0 needs no gradient
-        loss = loss - args.ent_coef * entropy
-    return loss, {
-        "policy_loss": policy_loss,
-        "value_loss": value_loss,
-        "entropy": entropy,
-        "old_approx_kl": -log_ratio.mean(),
-        "approx_kl": (log_ratio.expm1() - log_ratio).mean(),  # (r - 1) - log r is never negative
-        "clipfrac": (ratio != clipped_ratio).float().mean(),
-    }
+    makers = [partial(make, os.getpid(), seed) for seed in make_seeds(args.seed, 1, args.num_envs)]
+    mode = gym.vector.AutoresetMode.SAME_STEP  # the default invents a step after each episode
+    if args.env_backend == "workers":
+        context = "spawn" if torch.cuda.is_available() else None  # CUDA does not survive a fork
+        return Workers(makers, autoreset_mode=mode, context=context)
+    return gym.vector.SyncVectorEnv(makers, copy=False, autoreset_mode=mode)
 
 
-def minibatch_loss(agent: Agent, minibatch: Batch, args: Args) -> tuple[Tensor, dict]:
-    policy, values = agent.policy_and_value(minibatch.observations)
-    loss, figures = ppo_loss(policy.log_prob(minibatch.actions), policy.entropy(), values, minibatch, args)
-    return loss, {name: torch.as_tensor(figure).detach() for name, figure in figures.items()}
+def make_seeds(seed: int, step: int, count: int) -> list[int]:
+    """With seed + i, the runs of seeds 1 and 2 would share all but one environment."""
+    return (np.random.SeedSequence(seed, spawn_key=[step]).generate_state(count) // 2).tolist()
 
 
-def make_optimizer(agent: Agent, args: Args) -> torch.optim.Optimizer:
-    return torch.optim.Adam(agent.parameters(), args.learning_rate, eps=1e-5, fused=True)
+@dataclass
+class Args(PPOArgs, TaskArgs):
+    cuda: bool = True  # use a GPU when there is one
+    device: str | None = None  # or name a torch device
+    num_threads: int | None = 1  # torch's CPU threads
+    env_backend: Literal["serial", "workers"] = "serial"  # workers suit slow simulators
+    torch_deterministic: bool = True  # use only repeatable cuDNN kernels
+    compile: bool = False  # slower to start, faster to run
+    run_dir: Path | None = None  # None is a new folder in runs/
+    checkpoint_every: int = 100_000  # steps between saves; it also saves each minute
+    stop_at: int | None = None  # stop at this step, keeping the whole schedule
+    resume: Path | None = None  # carry on the run in this folder
+    init_from: Path | None = None  # start from this checkpoint's agent
+    capture_video: bool = False  # film at each --checkpoint-every, or in evaluation
+    track: bool = False  # log to Weights & Biases too
+    wandb_project_name: str = "ppo"  # for --track
+    wandb_entity: str | None = None  # for --track
+    evaluate: Path | None = None  # play this checkpoint instead of training
+    eval_episodes: int = 10  # episodes to play
+    eval_max_steps: int = 10_000  # cut each off after this many steps
+    deterministic: bool = False  # take the likeliest action, not a sample
+    render: bool = False  # watch in a window
+    __slots__ = ["given"]  # the names of the flags that override a checkpoint's
 
-
-def gradient_step(agent: Agent, optimizer: torch.optim.Optimizer, minibatch: Batch, args: Args) -> dict:
-    loss, figures = maybe_compile(minibatch_loss, args)(agent, minibatch, args)
-    loss.backward()
-    figures["grad_norm"] = nn.utils.clip_grad_norm_(agent.parameters(), args.max_grad_norm)  # [practice]
-    optimizer.step()
-    optimizer.zero_grad()
-    return {name: figure.clone() for name, figure in figures.items()}  # a CUDA graph reuses its outputs
-
-
-def update(agent: Agent, optimizer: torch.optim.Optimizer, batch: Batch, args: Args) -> Iterator[dict]:
-    """Each epoch shuffles the batch and deals it out in minibatches. Yields the figures of each."""
-    for shuffle in [torch.randperm(len(batch.returns)) for _ in range(args.update_epochs)]:
-        for rows in shuffle.to(agent.device).tensor_split(args.num_minibatches):
-            figures = gradient_step(agent, optimizer, Batch(*(column.index_select(0, rows) for column in batch)), args)
-            yield figures
-            if args.target_kl is not None and figures["approx_kl"] > args.target_kl:  # [practice]
-                return
-
-
-def maybe_compile(function: Callable, args: Args) -> Callable:
-    if not args.compile:
-        return function
-    torch.compiler.cudagraph_mark_step_begin()
-    return compile_once(function, mode="reduce-overhead")  # which on CUDA replays a graph
-
-
-compile_once = cache(torch.compile)
+    def __new__(cls, *_: Any, **given: Any) -> Any:
+        args: Any = super().__new__(cls)
+        args.given = set(given) if len(given) < len(fields(cls)) else set()  # replace gives all
+        return args
 
 
 class Iteration(NamedTuple):
     global_step: int
     agent: Agent
-    kept: dict
-    episodes: list[tuple[int, float, int]] = []  # the step, raw return and length of each that ended
+    kept: dict[str, Any]  # anything with a state_dict
+    episodes: list[tuple[int, float, int]] = []  # the step, raw return and length of each
     infos: list[dict] = []  # the numbers in their last infos
-    losses: dict[str, float] = {}  # means over the update
-    logs: dict = {}
-    batch: Batch | None = None
+    losses: dict[str, float] = {}
+    logs: dict[str, float] = {}
+    batch: Any = None  # a Batch, after an update
 
 
-def learn(args: Args, saved: dict | None = None) -> Generator[Iteration, None, None]:
-    """Algorithm 1. Yields an Iteration after each update; given a checkpoint, or {}, also one before the first."""
-    device = choose_device(args)
+def average(history: list[dict]) -> dict[str, float]:  # each float() waits for a GPU, so few
+    return {name: float(sum(one[name] for one in history)) / len(history) for name in history[0]}
+
+
+def seed_everything(seed: int) -> None:
+    random.seed(int(seed))
+    np.random.seed(seed)
+    torch.manual_seed(seed)
+
+
+def set_up(args: Args) -> torch.device:
+    seed_everything(args.seed)
     torch.set_num_threads(args.num_threads or torch.get_num_threads())
     torch.backends.cudnn.deterministic = args.torch_deterministic
-    seed_everything(args.seed)
-    with closing(make_envs(args)) as envs:
-        agent = Agent(envs.get_attr("whole_space")[0], envs.single_action_space, args).to(device)
-        optimizer = make_optimizer(agent, args)
-        for group in optimizer.param_groups:
-            group["initial_lr"] = group["lr"]
-        kept = {"agent": agent, "optimizer": optimizer}  # add anything with a state_dict: it is saved and resumed
-        step = restore(kept, saved, args) if saved else 0
-        if saved is not None:
-            yield Iteration(step, agent, kept)
-
-        def to_rows(array: np.ndarray) -> Tensor:  # [T, N, ...] to [B, ...]
-            return torch.as_tensor(array, device=device).flatten(0, 1)
-
-        raw_obs, _ = envs.reset(seed=make_env_seeds(args.seed, step, args.num_envs))
-        check_finite(raw_obs, "observation", step)
-        obs = agent.preprocess(raw_obs, learn=True)
-        discounted = np.zeros(args.num_envs)
-        while step + args.batch_size <= args.total_timesteps:
-            progress = step / (args.total_timesteps // args.batch_size * args.batch_size)
-            if args.anneal_lr:
-                for group in optimizer.param_groups:
-                    group["lr"] = group["initial_lr"] * (1 - progress)
-
-            # 1. Collect.
-            rollout, obs, ends = collect(envs, agent, obs, step, args)
-            observations, actions, rewards, terminated, truncated, successors = rollout
-            step += args.batch_size
-
-            # 2. Estimate advantages. The policy has not changed yet, so one pass scores the whole batch.
-            if args.norm_reward:
-                ended = terminated | truncated
-                rewards = scale_rewards(rewards, ended, discounted, agent.statistics["return"], args.gamma)
-            with torch.no_grad():
-                policy, values = agent.policy_and_value(to_rows(observations))
-                log_probs = policy.log_prob(to_rows(actions))
-                _, next_values = agent.policy_and_value(to_rows(successors))
-            now, then = torch.stack([values, next_values]).view(2, *rewards.shape).numpy(force=True)
-            advantages = to_rows(compute_gae(rewards, now, then, terminated, truncated, args.gamma, args.gae_lambda))
-            returns = advantages + values
-            batch = Batch(to_rows(observations), to_rows(actions), log_probs, values, advantages, returns)
-
-            # 3. Update.
-            logs = {"charts/learning_rate": float(optimizer.param_groups[0]["lr"])}  # add any number: it gets a curve
-            history = list(update(agent, optimizer, batch, args))
-            losses = {name: fmean(figures[name] for figures in history) for name in history[0]}
-            logs["losses/explained_variance"] = float(1 - advantages.var() / returns.var())
-            yield Iteration(step, agent, kept, [end[:3] for end in ends], [end[3] for end in ends], losses, logs, batch)
+    has_gpu = args.cuda and torch.cuda.is_available()
+    return torch.device(args.device or ("cuda" if has_gpu else "cpu"))
 
 
-def choose_device(args: Args) -> torch.device:
-    return torch.device(args.device or ("cuda" if args.cuda and torch.cuda.is_available() else "cpu"))
+def require(condition: Any, problem: str) -> None:
+    if not condition:
+        raise RunError(problem)
 
 
-def restore(kept: dict, saved: dict, args: Args) -> int:
-    """Load a checkpoint's agent, and on a resume the rest. Returns the step to go on from."""
-    found = describe_spaces(kept["agent"])
-    with explain(RuntimeError, f"an agent saved for {saved['settings']['env_id']} does not fit {args.env_id}"):
-        if saved.get("spaces", found) != found:
-            raise RuntimeError(f"it has {saved['spaces']}, not {found}")
-        kept["agent"].load_state_dict(saved["agent"])
-    if not args.resume:
-        return 0
-    optimizer = kept["optimizer"]
-    if lost := {saved["optimizer_name"], *saved["kept"]} - {type(optimizer).__name__, *kept}:
-        raise RunError(f"this script would lose the run's {lost}: resume with its own, or use --init-from")
-    for name, state in saved["kept"].items():
-        kept[name].load_state_dict(state)
-    optimizer.load_state_dict(optimizer.state_dict() | {"state": saved["optimizer"]})
-    for group, (initial, latest) in zip(optimizer.param_groups, saved["rates"], strict=False):
-        if group["initial_lr"] == initial:  # or a new rate was asked for
-            group["lr"] = latest
-    seed_everything(make_env_seeds(args.seed, saved["global_step"], 1)[0])
-    torch.set_rng_state(saved["torch_rng"])
-    return saved["global_step"]
-
-
-def describe_spaces(agent: Agent) -> dict[str, str]:
-    def describe(space: gym.Space, *bounds: str) -> str:
-        facts = [f"{key}: {describe(part, *bounds)}" for key, part in get_parts(space)]
-        for name in ("n", "nvec", "start", "shape", *bounds):
-            if np.any(value := getattr(space, name, 0)):
-                facts.append(f"{name}={np.asarray(value).tolist()}")
-        return f"{type(space).__name__}({', '.join(facts)})"
-
-    return {"observations": describe(agent.observation_space), "actions": describe(agent.action_space, "low", "high")}
-
-
-# That is all of PPO. Cut here, the file still learns: for iteration in learn(Args()): print(iteration.episodes)
+# That is all of PPO. Cut here, this still learns: for it in learn(Args()): print(it.episodes)
 
 # ---- Training
+
+import ast
+import json
+import re
+import shlex
+import time
+import warnings
+from array import array
+from datetime import datetime
+from importlib.util import find_spec
+from io import BytesIO
+from traceback import extract_tb
+
+import filelock
+import tyro
+from torch.utils.tensorboard import SummaryWriter
+from tqdm import tqdm
 
 
 class Summary(NamedTuple):
@@ -637,238 +578,340 @@ class Summary(NamedTuple):
 
 
 def train(args: Args) -> Summary:
-    """Learn in a run folder. Whatever ends the run, its last whole iteration is saved."""
+    """Learn in a run folder. However it ends, the last whole iteration is saved."""
     args = resolve_args(args)
     name = f"{args.env_id}__{args.exp_name}__{args.seed}__{datetime.now():%Y%m%d-%H%M%S-%f}"
     folder = args.resume or args.run_dir or Path("runs", re.sub(r"[^\w.-]", "_", name)).resolve()
-    source = args.resume or args.init_from
-    saved = load_checkpoint(source) if source else {}
-    with closing(learn(args, saved)) as iterations, ExitStack() as stack:
+    with guard(args) as stack:
+        stack.enter_context(filelock.FileLock(folder / ".lock", timeout=0))  # before any reading
+        is_used = {"checkpoint.pt", "best.pt", "episodes.csv"} & set(os.listdir(folder))
+        require(args.resume or not is_used, f"{folder} already holds a run: --resume it")
+        iterations = stack.enter_context(closing(learn(args, yield_start=True)))
         step, agent, *_ = start = next(iterations)
-        latest = make_checkpoint(start, args, saved if args.resume else {})
-        log = Log(args, folder, latest, stack)
-        best = load_checkpoint(folder / "best.pt") if (folder / "best.pt").exists() else latest
-        saved_time = save(folder, latest, best)
+        run = Run(folder, start, args, stack)
         last_step = args.total_timesteps - (args.total_timesteps - step) % args.batch_size
         stop_at = min(args.stop_at or last_step, last_step)
         say(f"{args.env_id} on {agent.device}: step {step} of {last_step}, in {folder}")
-        say(f"{latest['spaces']['observations']} is {'read by a convolution' if agent.pixels else 'flattened'}")
-        say(f"It starts out exploring all of {agent.action_space}")
-        say_what_differs(saved, agent)
-        if "<unsaved " in repr([latest["settings"], latest["kept"]]):
-            say(f"Warning: a checkpoint cannot hold all of {latest['settings']} and {list(latest['kept'])}")
-        in_notebook = "ipykernel" in type(sys.stderr).__module__
-        bar = tqdm(initial=step, total=last_step, unit="step", disable=False if in_notebook else None)
+        say(f"{describe(agent.observation_space)} is {'an image' if agent.pixels else 'flattened'}")
+        is_watched = sys.stderr.isatty() or "ipykernel" in type(sys.stderr).__module__
+        bar = tqdm(initial=step, total=last_step, unit="step", disable=not is_watched)
         try:
-            while step < stop_at:
-                iteration = next(iterations)
-                log.record(iteration)
-                latest = make_checkpoint(iteration, args, latest)
-                del iteration  # or its batch would stay in memory beside the next
-                step, best = latest["global_step"], max(latest, best, key=rank)
-                bar.set_postfix_str(f"return {rank(latest)[1]:g}", refresh=False)
+            while run.step < stop_at:
+                run.record(next(iterations))
+                bar.set_postfix_str(run.describe_score(), refresh=False)
                 bar.update(args.batch_size)
-                due = step % args.checkpoint_every < args.batch_size or step >= stop_at
-                if due or time.monotonic() > saved_time + 60:
-                    saved_time = save(folder, latest, best)
-                if due and args.capture_video:
-                    film(replace(args, resume=None, evaluate=folder, eval_episodes=1))
+                is_due = run.step % args.checkpoint_every < args.batch_size or run.step >= stop_at
+                if is_due or time.monotonic() > run.saved_time + 60:
+                    run.save()
+                if is_due and args.capture_video:
+                    try:
+                        evaluate(replace(args, resume=None, evaluate=folder, eval_episodes=1))
+                    except Exception as error:  # no video is worth a run
+                        say(f"No video: {error!r}")
+                exit_if_signalled()
         finally:
-            save(folder, latest, best)
+            run.save()
             bar.close()
-            say(f"Saved at step {latest['global_step']}, with a mean return of {rank(latest)[1]:g}")
-            if latest["global_step"] < last_step:
-                script = globals().get("__file__", f"{SCRIPT}.py")  # a notebook has none
-                say("To carry on:\n" + shlex.join([sys.executable, script, f"--resume={folder}"]))
-    return Summary(step, [row[1] for row in log.episodes], [row[2] for row in log.episodes], latest["losses"], folder)
+            say(f"Saved at step {run.step}, with {run.describe_score()}")
+            if run.step < last_step:
+                command = [sys.executable, globals().get("__file__", SCRIPT), f"--resume={folder}"]
+                command += [f"--device={args.device}"] if args.device else []
+                say(f"To carry on:\n{shlex.join(command)}")
+    returns, lengths = run.episodes[1::3].tolist(), list(map(int, run.episodes[2::3]))
+    return Summary(run.step, returns, lengths, run.latest["losses"], folder)
+
+
+class Run:
+    """A run's folder: its episodes, curves and checkpoints."""
+
+    def __init__(self, folder: Path, start: Iteration, args: Args, stack: ExitStack) -> None:
+        self.folder, self.identity, self.args = folder, folder.stat(), args
+        self.step = self.first_step = start.global_step
+        self.first_time = time.monotonic()
+        self.latest = self.peak = snapshot(start, describe_run(start, args))
+        for name in find_unsaved(self.latest["settings"] | self.latest["kept"]):
+            say(f"Warning: a checkpoint cannot hold {name}")
+        for name in ("best.pt", "peak.pt"):
+            with suppress(RunError):
+                self.peak = max(load_checkpoint(folder / name), self.peak, key=rank)
+        self.episodes, self.unwritten = read_episodes(folder, self.latest["num_episodes"]), ""
+        self.latest["num_episodes"] = len(self.episodes) // 3  # fewer, if it was moved alone
+        self.writer = stack.enter_context(SummaryWriter(str(folder), purge_step=self.step + 1))
+        if args.track:
+            import wandb
+
+            where: dict = {"entity": args.wandb_entity, "project": args.wandb_project_name}
+            what = {"id": self.latest["run_id"], "config": self.latest["settings"]}
+            self.tracker = wandb.init(**where, **what, dir=folder, name=folder.name, resume="allow")
+            self.tracker.define_metric("*", step_metric="global_step")
+            stack.push(lambda failure, *_: self.tracker.finish(exit_code=1 if failure else 0))
+        self.save()
+
+    def check_folder(self) -> None:  # another run may have taken its name
+        require(os.path.samestat(self.folder.stat(), self.identity), f"{self.folder} has moved")
+
+    def record(self, iteration: Iteration) -> None:
+        latest, step = snapshot(iteration, self.latest), iteration.global_step
+        rates = latest["settings"]["learning_rate"], latest["rates"][0][1]
+        require(self.args.learning_rate in rates, 'learning_rate is read once: set group["lr"]')
+        self.check_folder()
+        for (end, score, length), info in zip(iteration.episodes, iteration.infos, strict=True):
+            self.episodes.extend([end, score, length])
+            self.unwritten += f"{end},{score},{length}\n"
+            charts = {"charts/episodic_return": score, "charts/episodic_length": length}
+            self.plot(end, "info", info, charts)
+        speed = (step - self.first_step) / (time.monotonic() - self.first_time)
+        explained = 1 - iteration.batch.advantages.var() / iteration.batch.returns.var()
+        charts = {"charts/SPS": speed, "losses/explained_variance": explained}
+        self.plot(step, "losses", iteration.losses, iteration.logs | charts)
+        self.writer.flush()
+        with suppress(PermissionError), (self.folder / "episodes.csv").open("a") as file:
+            file.write(self.unwritten)  # on Windows, rows wait while a spreadsheet holds the file
+            self.unwritten = ""
+        self.latest, self.step = latest, step
+        if iteration.episodes:
+            self.peak = max(latest, self.peak, key=rank)
+
+    def plot(self, step: int, group: str, grouped: dict, others: dict) -> None:
+        numbers = {f"{group}/{name}": value for name, value in grouped.items()} | others
+        for tag, value in numbers.items():
+            self.writer.add_scalar(tag, float(value), step)
+        if self.args.track:
+            self.tracker.log(numbers | {"global_step": step})
+
+    def describe_score(self) -> str:
+        if not self.episodes:
+            return f"no episode ended in {self.step // self.args.num_envs} steps per environment"
+        ends, returns, _ = np.reshape(self.episodes[-300:], (-1, 3)).T  # the last 100
+        score = returns[ends >= ends[-1] - self.step / 8].mean()  # older ones say little of now
+        return f"a mean return of {score:g} up to step {ends[-1]:.0f}"
+
+    def save(self) -> None:
+        self.check_folder()
+        ends, _, lengths = np.reshape(self.episodes[-300:], (-1, 3)).T
+        is_stuck = len(ends) and self.step > ends[-1] + 2 * lengths.max() * self.args.num_envs
+        best = self.peak if is_stuck or leads(self.peak, self.latest) else self.latest
+        for name, state in [("peak", self.peak), ("best", best), ("checkpoint", self.latest)]:
+            torch.save(state, data := BytesIO())  # to a file, it would not say that a disk is full
+            with (self.folder / f".{name}.pt.tmp").open("wb") as file:
+                file.write(data.getbuffer())
+                file.flush()
+                os.fsync(file.fileno())
+            try:  # in one move, so that a kill leaves the old file
+                os.replace(file.name, self.folder / f"{name}.pt")
+            except PermissionError:
+                say(f"Warning: {name}.pt is in use, so the newer one is {file.name}")
+        if self.unwritten:
+            say("Warning: episodes.csv is in use, and lacks the latest episodes")
+        self.saved_time = time.monotonic()
+
+
+def read_episodes(folder: Path, count: int) -> array:
+    """Three numbers for each. Those past the count, which a killed run leaves, are dropped."""
+    table, episodes = folder / "episodes.csv", array("d")
+    with explain(ValueError, f"{table} is not as the run wrote it"), table.open("a+b") as file:
+        file.seek(0)
+        line = file.readline()
+        for line in islice(file, count):
+            end, score, length = line.split(b",")
+            episodes.extend([int(end), float(score), int(length)])
+        file.truncate()
+        if not line.endswith(b"\n"):
+            file.write(b"\n" if line else b"global_step,episodic_return,episodic_length\n")
+    return episodes
+
+
+@contextmanager
+def guard(args: Args) -> Generator[ExitStack]:
+    """Gives the caller's random numbers back, and explains a task that cannot be made."""
+    gpus = range(torch.cuda.device_count() if torch.cuda.is_initialized() else 0)
+    with torch.random.fork_rng(gpus), ExitStack() as stack:
+        stack.callback(random.setstate, random.getstate())
+        stack.callback(np.random.set_state, np.random.get_state())
+        try:
+            yield stack
+        except Exception as error:
+            name_the_cause(error, args)
+            raise  # a bug in your own code keeps its traceback
+
+
+def name_the_cause(error: Exception, args: Args) -> None:
+    calls = {frame.name for frame in extract_tb(error.__traceback__)}
+    is_typo = isinstance(error, ModuleNotFoundError) or "unexpected keyword" in str(error)
+    if "make_env" in calls and (is_typo or ":" not in args.env_id):
+        raise RunError(f"cannot make {args.env_id}: {error}") from error
+    if isinstance(error, MemoryError) or "allocate memory" in str(error):
+        raise RunError(f"lower --num-envs, --num-steps or a size: {error}") from error
+    if isinstance(error, OSError | ImportError) and not calls & {"learn", "make_env", "play"}:
+        raise RunError(str(error)) from error
+    if "make_envs" in calls and "make_env" not in calls:
+        space = make_env(args).observation_space
+        for key, part in space.items() if isinstance(space, spaces.Dict) else [("obs", space)]:
+            with explain(Exception, f"{key!r} has no fixed size: use FilterObservation"):
+                spaces.flatdim(part)
+
+
+@contextmanager
+def explain(errors: Any, problem: str) -> Generator[None]:
+    try:
+        yield
+    except errors as error:
+        raise RunError(f"{problem}: {' '.join(str(error).split()):.300}".rstrip(": ")) from error
 
 
 def say(text: str) -> None:
     encoding = sys.stdout.encoding or "utf-8"
-    with suppress(OSError):  # the terminal may have closed
-        print(text.encode(encoding, "backslashreplace").decode(encoding), flush=True)
-
-
-@contextmanager
-def writing(folder: Path) -> Iterator[None]:
-    with explain(OSError, f"cannot write to {folder}"):
-        folder.mkdir(parents=True, exist_ok=True)  # it may have been renamed
-        yield
-
-
-class Log:
-    """episodes.csv, TensorBoard and Weights & Biases."""
-
-    def __init__(self, args: Args, folder: Path, start: dict, stack: ExitStack) -> None:
-        self.table, self.step, self.time = folder / "episodes.csv", start["global_step"], time.monotonic()
-        with writing(folder), explain(filelock.Timeout, f"another process is training in {folder}"):
-            stack.enter_context(filelock.FileLock(folder / ".lock", timeout=0))
-        if not args.resume and any((folder / name).exists() for name in ("checkpoint.pt", "best.pt", "episodes.csv")):
-            raise RunError(f"{folder} already holds a run: --resume it, or choose another --run-dir")
-        self.tracker = start_tracking(args, folder, start, stack) if args.track else None
-        with explain(ValueError, f"{self.table} is not as the run wrote it"):
-            lines = self.table.read_text().split()[1:] if self.table.exists() else []
-            rows = [line.split(",") for line in lines[: start["num_episodes"]]]  # a killed run logged more
-            self.episodes = [(int(step), float(score), int(length)) for step, score, length in rows]
-        start["num_episodes"] = len(self.episodes)  # fewer, if the checkpoint was moved alone
-        write_whole(self.table, format_rows(self.episodes, header=True))
-        self.writer = SummaryWriter(str(folder), purge_step=self.step + 1)
-        stack.callback(writing(folder)(self.writer.close))
-
-    def record(self, iteration: Iteration) -> None:
-        step, scores = iteration.global_step, [row[1] for row in iteration.episodes]
-        weights = nn.utils.get_total_norm(iteration.agent.parameters()).item()
-        for name, value in {"reward": scores, **iteration.losses, "size of the weights": weights}.items():
-            check_finite(value, name, step)
-        self.episodes += iteration.episodes
-        with writing(self.table.parent), self.table.open("ab") as file:
-            file.write(format_rows(iteration.episodes, header=not file.tell()))
-            for (end, score, length), info in zip(iteration.episodes, iteration.infos, strict=True):
-                self.add(end, "info", info, {"charts/episodic_return": score, "charts/episodic_length": length})
-            speed = (step - self.step) / (time.monotonic() - self.time)
-            self.add(step, "losses", iteration.losses, iteration.logs | {"charts/SPS": speed})
-            self.writer.flush()
-
-    def add(self, step: int, group: str, grouped: dict, others: dict) -> None:
-        numbers = {f"{group}/{name}": value for name, value in grouped.items()} | others
-        for tag, value in numbers.items():
-            self.writer.add_scalar(tag, float(value), step)
-        if self.tracker:
-            self.tracker.log(numbers | {"global_step": step})
-
-
-def format_rows(episodes: list, header: bool) -> bytes:
-    rows = "".join(f"{step},{score},{length}\n" for step, score, length in episodes)
-    return ("global_step,episodic_return,episodic_length\n" + rows if header else rows).encode()
-
-
-def start_tracking(args: Args, folder: Path, start: dict, stack: ExitStack) -> Any:
-    with explain(Exception, "--track needs `pip install wandb` and a login"):
-        import wandb
-
-        run: Any = {"id": start["run_id"], "name": folder.name, "config": start["settings"], "resume": "allow"}
-        tracker = wandb.init(args.wandb_entity, args.wandb_project_name, folder, **run)
-    stack.push(lambda failure, *_: tracker.finish(exit_code=1 if failure else 0))
-    tracker.define_metric("*", step_metric="global_step")
-    return tracker
+    print(text.encode(encoding, "backslashreplace").decode(encoding), flush=True)
 
 
 # ---- Checkpoints
 
+FORMAT = 4
 
-def make_checkpoint(iteration: Iteration, args: Args, previous: dict) -> dict:
-    agent, scores = iteration.agent, [row[1] for row in iteration.episodes]
-    kept = {name: part.state_dict() for name, part in iteration.kept.items()}
-    optimizer = kept.pop("optimizer")
-    one_call = get_names(EvalArgs) | {"device", "run_dir", "stop_at", "resume", "init_from"}
-    settings = {name: getattr(args, name) for name in get_names(Args) - one_call}
-    if iteration.batch:  # learn may have changed args, and a resume starts from the first values
-        settings = previous["settings"]
-        if args.learning_rate not in (settings["learning_rate"], optimizer["param_groups"][0]["lr"]):
-            raise RunError('args.learning_rate is read only once: set group["lr"] in learn')
-    checkpoint = {
-        "format_version": 3,
+
+def describe_run(start: Iteration, args: Args) -> dict:
+    """What a checkpoint holds before the first snapshot."""
+    fresh = {"run_id": os.urandom(16).hex(), "num_episodes": 0, "recent_returns": [], "losses": {}}
+    saved = load_checkpoint(args.resume) if args.resume else fresh
+    one_call = {"device", "run_dir", "stop_at", "resume", "init_from", "evaluate", "render"}
+    one_call |= {"eval_episodes", "eval_max_steps", "deterministic"}
+    settings = {name: value for name, value in vars(args).items() if name not in one_call}
+    agent = start.agent
+    return {name: saved[name] for name in fresh} | {
+        "format_version": FORMAT,
         "script": SCRIPT,
-        "settings": settings,
+        "settings": to_plain(settings, arrays=False),
         "setup": {"precision": "float32", "backend": args.env_backend, "device": agent.device.type},
         "spaces": describe_spaces(agent),
-        "code": list_code(agent),
+        "layers": str(agent),
+        "optimizer_name": type(start.kept["optimizer"]).__name__,
+    }
+
+
+def snapshot(iteration: Iteration, previous: dict) -> dict:
+    """A checkpoint: a copy of all that a resume needs."""
+    step, scores = iteration.global_step, [score for _, score, _ in iteration.episodes]
+    weights = nn.utils.get_total_norm(iteration.agent.parameters()).item()
+    for name, value in {"reward": scores, **iteration.losses, "weight norm": weights}.items():
+        require(np.isfinite(value).all(), f"the {name} is NaN or infinite at step {step}")
+    kept = to_plain({name: part.state_dict() for name, part in iteration.kept.items()})
+    optimizer = kept.pop("optimizer")
+    return previous | {
         "agent": kept.pop("agent"),
-        "statistics": {name: moments.state_dict() for name, moments in agent.statistics.items()},
         "optimizer": optimizer["state"],
-        "optimizer_name": type(iteration.kept["optimizer"]).__name__,
-        "rates": [] if args.anneal_lr else [(group["initial_lr"], group["lr"]) for group in optimizer["param_groups"]],
+        "rates": [(group["initial_lr"], group["lr"]) for group in optimizer["param_groups"]],
         "kept": kept,
         "torch_rng": torch.get_rng_state(),
-        "numpy_rng": np.random.PCG64(args.seed).state,
-        "run_id": previous.get("run_id", os.urandom(16).hex()),
-        "global_step": iteration.global_step,
-        "num_episodes": previous.get("num_episodes", 0) + len(scores),
-        "recent_returns": (previous.get("recent_returns", []) + scores)[-100:],
-        "losses": iteration.losses or previous.get("losses", {}),
+        "global_step": step,
+        "num_episodes": previous["num_episodes"] + len(scores),
+        "recent_returns": (previous["recent_returns"] + scores)[-100:],
+        "losses": iteration.losses or previous["losses"],
     }
-    return to_plain(checkpoint | {"best": max(rank(checkpoint), previous.get("best", ()))})
 
 
-def list_code(agent: Agent) -> list[str]:
-    """The names in the network, the policy and make_env, which tell an edited copy's runs apart."""
-    layers = {type(layer).__name__ for layer in agent.modules()}
-    return list(layers.union(make_env.__code__.co_names, Agent.policy_and_value.__code__.co_names))
-
-
-def say_what_differs(saved: dict, agent: Agent) -> None:
-    code = set(list_code(agent))
-    if names := (code ^ set(saved.get("code", code))) | (set(saved.get("settings", ())) - get_names(Args)):
-        say(f"Warning: the script that trained this agent differs in {sorted(names)}")
-
-
-def to_plain(value: Any) -> Any:
-    """A copy in CPU tensors and plain Python, which is all that weights_only loading takes."""
+def to_plain(value: Any, arrays: bool = True) -> Any:
+    """A copy in CPU tensors and plain Python, which is all that safe loading takes."""
     if isinstance(value, Tensor):
         return value.to("cpu", copy=True)
-    if isinstance(value, np.ndarray | np.generic):
+    if isinstance(value, np.generic) or (arrays and isinstance(value, np.ndarray)):
         return to_plain(value.tolist())
     if isinstance(value, dict):
-        return {to_plain(key): to_plain(item) for key, item in value.items()}
+        return {to_plain(key): to_plain(item, arrays) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return (list if isinstance(value, list) else tuple)(map(to_plain, value))
+        items = [to_plain(item, arrays) for item in value]
+        return items if isinstance(value, list) else tuple(items)
     if type(value) in (bool, int, float, str, type(None)):
         return value
     return str(value) if isinstance(value, Path) else f"<unsaved {type(value).__name__}>"
 
 
-def rank(checkpoint: dict) -> tuple[int, float]:
+def find_unsaved(settings: dict) -> list[str]:
+    inner = {f"env_kwargs {key}": value for key, value in settings["env_kwargs"].items()}
+    values = settings | {"env_kwargs": None} | inner
+    return [name for name, value in values.items() if "<unsaved " in repr(value)]
+
+
+def rank(checkpoint: dict) -> tuple:
     returns = checkpoint["recent_returns"]
-    return len(returns), fmean(returns or [0])  # a fuller window wins, so that early luck cannot
+    return len(returns), np.mean(returns or 0)  # a fuller window wins, so that early luck cannot
 
 
-def save(folder: Path, latest: dict, best: dict) -> float:
-    """best.pt is the latest state too, unless an earlier one led it by four standard errors. Returns the time."""
-    then, now = best["recent_returns"], latest["recent_returns"]
-    leads = len(then) > len(now)  # a kill came between the two files
+def leads(peak: dict, latest: dict) -> bool:
+    """By four standard errors, or because a kill came between the files."""
+    then, now = peak["recent_returns"], latest["recent_returns"]
     if len(then) == len(now) > 1:
-        leads = fmean(then) - fmean(now) > 4 * np.sqrt((np.var(then) + np.var(now)) / len(now))
-    for name, checkpoint in [("best.pt", best if leads else latest), ("checkpoint.pt", latest)]:
-        torch.save(checkpoint, data := BytesIO())
-        write_whole(folder / name, data.getvalue())
-    return time.monotonic()
-
-
-def write_whole(path: Path, data: bytes) -> None:
-    """Replace a file in one move, so that a kill or a full disk leaves the old one."""
-    with writing(path.parent):
-        with path.with_name(f".{path.name}.tmp").open("wb") as file:
-            file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
-        os.replace(file.name, path)
+        return np.mean(then) - np.mean(now) > 4 * np.sqrt((np.var(then) + np.var(now)) / len(now))
+    return len(then) > len(now)
 
 
 def load_checkpoint(path: Path) -> dict:
     try:
-        saved = torch.load(path / "checkpoint.pt" if path.is_dir() else path, "cpu", weights_only=True)
+        saved = torch.load(path / "checkpoint.pt" if path.is_dir() else path, weights_only=True)
         version, script, settings = saved["format_version"], saved["script"], saved["settings"]
-    except Exception as error:
+    except Exception as error:  # torch's own message advises unsafe loading
         raise RunError(f"{path} is missing, damaged or not a checkpoint") from error
-    if script != SCRIPT or version > 3:
-        raise RunError(f"{path} has format {version} of {script}.py, and this reads up to 3 of {SCRIPT}.py")
+    require(script == SCRIPT and version <= FORMAT, f"{path} has format {version} of {script}.py")
     settings.pop("plain", None)
-    if version == 1:  # Adam's state was flat: for each group the averages, the squares, then the steps
-        lists = [list(values) for _, values in groupby(saved["optimizer"], lambda value: value.ndim > 0)]
+    if version == 1:  # Adam's state was flat: for each group the means, the squares, the steps
+        lists = [list(part) for _, part in groupby(saved["optimizer"], lambda one: one.ndim > 0)]
         states = []
         for sums, steps in zip(lists[::2], lists[1::2], strict=True):
-            states += [dict(exp_avg=sums[i], exp_avg_sq=sums[len(steps) + i], step=n) for i, n in enumerate(steps)]
+            for i, step in enumerate(steps):
+                states.append(dict(exp_avg=sums[i], exp_avg_sq=sums[len(steps) + i], step=step))
         saved.update(optimizer=dict(enumerate(states)), optimizer_name="Adam")
         settings.update(conv=False, hidden_sizes=tuple(settings["hidden_sizes"]))
         for moments in saved["statistics"].values():  # each variance had a floor
             moments["squares"] += 1e-8 * moments["count"]
     if version < 3:
-        saved["statistics"]["return"]["mean"] *= 0  # so that the scale of rewards goes on from their spread
+        saved["statistics"]["return"]["mean"] *= 0  # rewards were divided by the spread alone
         for name, moments in saved["statistics"].items():
-            saved["agent"] |= {f"statistics.{name}.{key}": value for key, value in moments.items()}
+            saved["agent"] |= {f"statistics.{name}.{key}": moments[key] for key in moments}
         if "trunk.1.weight" in saved["agent"]:  # a convolution
             saved["agent"]["trunk.0.brightest"] = torch.tensor(255.0)
     return {"kept": {}, "rates": []} | saved
+
+
+def restore(kept: dict, args: Any) -> int:
+    """Load the checkpoint's agent, and on a resume the rest. Returns the step to go on from."""
+    saved = load_checkpoint(args.evaluate or args.resume or args.init_from)
+    agent, task = kept["agent"], saved["settings"]["env_id"]
+    found = describe_spaces(agent)
+    with explain(Exception, f"an agent for {task} does not fit {args.env_id}"):
+        require(saved.get("spaces", found) == found, f"it has {saved.get('spaces')}, not {found}")
+        agent.load_state_dict(saved["agent"])
+    if task != args.env_id:
+        say(f"The agent was trained on {task}, and now plays {args.env_id}")
+    if saved.get("layers", str(agent)) != str(agent):
+        say(f"Warning: the network differs from the one that was trained: {saved['layers']}")
+    if args.evaluate or args.init_from:
+        return saved["global_step"] if args.evaluate else 0
+    optimizer = kept["optimizer"]
+    lost = {saved["optimizer_name"], *saved["kept"]} - {type(optimizer).__name__, *kept}
+    require(not lost, f"this script would lose the run's {lost}: resume with its own")
+    for name, state in saved["kept"].items():
+        kept[name].load_state_dict(state)
+    optimizer.load_state_dict(optimizer.state_dict() | {"state": saved["optimizer"]})
+    for group, (initial, latest) in zip(optimizer.param_groups, saved["rates"], strict=False):
+        if group["initial_lr"] == initial and not saved["settings"]["anneal_lr"]:
+            group["lr"] = latest  # the reader's own schedule goes on
+    seed_everything(make_seeds(args.seed, saved["global_step"], 1)[0])
+    torch.set_rng_state(saved["torch_rng"])
+    return saved["global_step"]
+
+
+def describe_spaces(agent: Agent) -> dict[str, str]:
+    actions = describe(agent.action_space, "low", "high")
+    return {"observations": describe(agent.observation_space), "actions": actions}
+
+
+def describe(space: Any, *bounds: str) -> str:
+    parts: Any = getattr(space, "spaces", ())
+    keys = parts if isinstance(parts, dict) else range(len(parts))
+    facts = [f"{key}: {describe(parts[key], *bounds)}" for key in keys]
+    for name in ("n", "nvec", "start", "shape", *bounds):
+        if np.any(value := getattr(space, name, 0)):
+            facts.append(f"{name}={np.asarray(value).tolist()}")
+    return f"{type(space).__name__}({', '.join(facts)})"
 
 
 # ---- Evaluating
@@ -877,48 +920,45 @@ def load_checkpoint(path: Path) -> dict:
 def load_agent(path: str | Path, device: str = "cpu", **settings: Any) -> tuple[Agent, Args]:
     """A saved agent, ready for agent.predict(obs), and its settings, ready for make_env(args)."""
     args = resolve_args(Args(evaluate=Path(path), device=device, **settings))
-    with make_env(args) as env:
-        agent, _ = restore_agent(args, env)
-    return agent, replace(args, evaluate=None)
-
-
-def restore_agent(args: Any, env: gym.Env) -> tuple[Agent, int]:
-    agent, saved = Agent(env.observation_space, env.action_space, args), load_checkpoint(args.evaluate)
-    restore({"agent": agent}, saved, args)
-    say_what_differs(saved, agent)
-    return agent.to(choose_device(args)).eval(), saved["global_step"]
+    with guard(args), make_env(args) as env:
+        agent = Agent(env.observation_space, env.action_space, args)
+    restore({"agent": agent}, args)
+    return agent.to(device).eval(), replace(args, evaluate=None)
 
 
 def evaluate(args: Any) -> list[float]:
-    """Play the checkpoint args.evaluate, print its score, and return each episode's return."""
-    args = resolve_args(args)
-    torch.set_num_threads(args.num_threads or torch.get_num_threads())
-    seed_everything(args.seed)
+    """Play the checkpoint args.evaluate, print its score, and return each episode's."""
+    args, results = resolve_args(args), []
     folder = args.run_dir or (args.evaluate if args.evaluate.is_dir() else args.evaluate.parent)
-    mode, results = "deterministic" if args.deterministic else "sampled", []
-    with make_env(args, "rgb_array" if args.capture_video else "human" if args.render else None) as env:
-        agent, step = restore_agent(args, env)
-        for number, seed in enumerate(make_env_seeds(args.seed, step + 1, args.eval_episodes), 1):
+    mode = "deterministic" if args.deterministic else "sampled"
+    drawing = {"render_mode": "rgb_array"} if args.capture_video else {}
+    drawing |= {"render_mode": "human"} if args.render else {}
+    with guard(args) as stack:
+        device = set_up(args)
+        env = stack.enter_context(Tidy(make_env(args, **drawing)))
+        agent = Agent(env.observation_space, env.action_space, args).to(device).eval()
+        step = restore({"agent": agent}, args)
+        fps = env.metadata.get("render_fps", 30)
+        for number, seed in enumerate(make_seeds(args.seed, 2, args.eval_episodes), 1):
             path = folder / f"videos/eval-{step:09d}-{mode}-seed{args.seed}-{number}.mp4"
-            with open_video(path, env) if args.capture_video else nullcontext() as video:
+            with open_video(path, fps) if args.capture_video else nullcontext() as video:
                 results.append(play(env, agent, args, seed, video))
     returns, capped, infos = zip(*results, strict=True)
     score = f"mean return {np.mean(returns):g}, standard deviation {np.std(returns):g}"
     say(f"{args.env_id} at step {step}: {score}, over {len(returns)} episodes with {mode} actions")
     for name in {"is_success", "success"} & set().union(*infos):
-        say(f"Success rate: {fmean(bool(info.get(name)) for info in infos):.0%}")
+        say(f"Success rate: {np.mean([bool(info.get(name)) for info in infos]):.0%}")
     if any(capped):
-        say(f"{sum(capped)} of them were cut off at a cap (--eval-max-steps is {args.eval_max_steps})")
+        say(f"{sum(capped)} of them were cut off at a cap; see --eval-max-steps")
     return list(returns)
 
 
-def play(env: Any, agent: Agent, args: Args, seed: int, video: Any) -> tuple[float, bool, dict]:
+def play(env: Any, agent: Agent, args: Args, seed: int, video: Any = None) -> tuple:
     """An episode's raw return, whether a cap ended it, and the numbers in its last info."""
     rng = None if args.deterministic else np.random.default_rng([seed, 1])
-    env = Tidy(env)
     obs, _ = env.reset(seed=seed)
-    for step in range(args.eval_max_steps):
-        check_finite(flatten(env.observation_space, obs), "observation", step)
+    for _ in range(args.eval_max_steps):
+        exit_if_signalled()
         if video:
             video.append_data(env.render())
         obs, *_, info = env.step(agent.predict(obs, rng))
@@ -928,157 +968,165 @@ def play(env: Any, agent: Agent, args: Args, seed: int, video: Any) -> tuple[flo
 
 
 @contextmanager
-def open_video(path: Path, env: gym.Env) -> Iterator[Any]:
+def open_video(path: Path, fps: float) -> Generator[Any]:
     import imageio.v2 as imageio
 
-    with writing(path.parent), explain((OSError, RuntimeError), f"the video {path} failed"):
-        with imageio.get_writer(path, fps=env.metadata.get("render_fps", 30), macro_block_size=2) as video:
+    with explain((OSError, RuntimeError), f"the video {path} failed"):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with imageio.get_writer(path, fps=fps, macro_block_size=2) as video:
             yield video
-        imageio.get_reader(path).close()  # ffmpeg says nothing of a disk that filled at the end
-
-
-def film(args: Args) -> None:
-    gpus = range(torch.cuda.device_count() if torch.cuda.is_initialized() else 0)
-    with torch.random.fork_rng(gpus), ExitStack() as stack:  # so that it changes nothing that is learnt
-        stack.callback(random.setstate, random.getstate())
-        stack.callback(np.random.set_state, np.random.get_state())
-        try:
-            evaluate(args)
-        except Exception as error:  # no video is worth a run
-            say(f"No video: {error!r}")
 
 
 # ---- The command line
 
 
-def get_names(*groups: Any) -> set[str]:
-    return {option.name for group in groups for option in fields(group)}
-
-
-def refuse(names: Any, reason: str) -> None:
-    for name in sorted(names):
-        raise RunError(f"--{name.replace('_', '-')} {reason}")
-
-
-def find_changes(args: Args, settings: dict) -> set[str]:
-    return {name for name in settings if repr(to_plain(getattr(args, name, None))) != repr(settings[name])}
-
-
 def resolve_args(args: Any) -> Args:
     """A checked copy. Where a checkpoint is named, it fills in the settings that were not given."""
-    args = copy(args)
-    for name in ("run_dir", "resume", "evaluate", "init_from"):
-        if path := getattr(args, name):
-            setattr(args, name, Path(path).expanduser().resolve())  # a simulator may change the working folder
+    given = {name: getattr(args, name) for name in args.given | find_changes(args, vars(Args()))}
+    for name in given.keys() & {"run_dir", "resume", "evaluate", "init_from"}:
+        given[name] = given[name] and Path(given[name]).expanduser().resolve()  # in case of a chdir
+    args = Args(**given)
     if args.resume and args.resume.name == "checkpoint.pt":
         args.resume = args.resume.parent
     if source := args.evaluate or args.resume or args.init_from:
-        inherit(args, source, args.given | find_changes(args, vars(Args())))
+        inherit(args, load_checkpoint(source), source)
     check_args(args)
     return args
 
 
-def inherit(args: Args, source: Path, given: set[str]) -> None:
-    saved = load_checkpoint(source)["settings"]
+def find_changes(args: Args, settings: dict) -> set[str]:
+    now = to_plain(vars(args), arrays=False)
+    return {name for name in settings if repr(now.get(name)) != repr(settings[name])}
+
+
+def inherit(args: Any, checkpoint: dict, source: Path) -> None:
+    saved, task = checkpoint["settings"], set(vars(TaskArgs()))
     package, *rest = re.split("[.:]", saved["env_id"])
-    spec = "env_id" not in given and rest and package not in sys.modules and find_spec(package)
-    if spec and any(source.is_relative_to(Path(root).resolve()) for root in spec.submodule_search_locations or ()):
-        raise RunError(f"{saved['env_id']} is code that came with the checkpoint: if you trust it, give --env-id")
-    if "env_id" not in given or args.env_id == saved["env_id"]:
+    if rest and "env_id" not in args.given and package not in sys.modules:  # it will be imported
+        for root in getattr(find_spec(package), "submodule_search_locations", None) or ():
+            problem = f"{package} came with the checkpoint: if you trust it, give --env-id"
+            require(not source.is_relative_to(Path(root).resolve()), problem)
+    names = task - {"seed", "exp_name"} if args.init_from else set(vars(args))
+    names -= {"cuda", "env_backend", "capture_video"} if args.evaluate else set()
+    for flag in fields(args):
+        if flag.name in names & saved.keys() - args.given:
+            value = saved[flag.name]
+            setattr(args, flag.name, Path(value) if value and "Path" in flag.type else value)
+    if args.env_id == saved["env_id"]:
         args.env_kwargs = saved["env_kwargs"] | args.env_kwargs
-    names = get_names(Args) - given - {"env_kwargs"}
-    if args.evaluate:
-        names -= {"cuda", "env_backend", "capture_video"}
-    elif not args.resume:
-        names -= get_names(PPOArgs, RunArgs) | {"seed", "exp_name"}
-    for option in fields(args):
-        if option.name in names & saved.keys():
-            value = saved[option.name]
-            setattr(args, option.name, Path(value) if value and "Path" in str(option.type) else value)
-    refuse([name for name in saved if "<unsaved " in repr(vars(args).get(name))], "could not be saved: pass it again")
+    refuse(find_unsaved(vars(args)), "could not be saved: pass it again")
+    free = set() if args.resume else {"env_id", "env_kwargs", "exp_name", "seed", "norm_reward"}
+    for name in find_changes(args, saved) & task - free:
+        refuse([name], f"cannot change from the checkpoint's {saved[name]} to {vars(args)[name]}")
     if args.resume:
-        refuse(saved.keys() - get_names(Args), "would be lost: resume with the script that has it")
-        for name in sorted(find_changes(args, saved) & get_names(TaskArgs)):
-            refuse([name], f"cannot change on --resume, from {saved[name]} to {getattr(args, name)}")
-    elif args.env_id != saved["env_id"]:
-        say(f"The agent was trained on {saved['env_id']}, and now plays {args.env_id}")
+        refuse(saved.keys() - vars(args), "would be lost: resume with the script that has it")
+        step = checkpoint["global_step"]
+        require(args.total_timesteps >= step, f"--total-timesteps is less than the run's {step}")
+
+
+def refuse(flags: Any, reason: str) -> None:
+    if flags:
+        raise RunError(f"--{min(flags).replace('_', '-')} {reason}")
 
 
 def check_args(args: Args) -> None:
-    def require(names: str, holds: Callable, reason: str) -> None:
-        refuse([name for name in names.split() if vars(args)[name] is not None and not holds(vars(args)[name])], reason)
+    def check(flags: str, holds: Callable, reason: str) -> None:
+        values = {name: getattr(args, name) for name in flags.split()}
+        refuse([name for name, x in values.items() if x is not None and not holds(x)], reason)
 
-    counts = "num_envs num_steps num_minibatches update_epochs num_threads checkpoint_every stop_at eval_max_steps"
-    require(f"{counts} clip_coef max_grad_norm target_kl", lambda x: x > 0, "must be above 0")
-    require("hidden_sizes", lambda sizes: all(size > 0 for size in sizes), "must be above 0")
-    require("learning_rate ent_coef vf_coef", lambda x: 0 <= x < np.inf, "must be finite, and 0 or more")
-    require("seed", lambda x: 0 <= x < 2**32, "must be from 0 to 2**32 - 1")
-    require("gamma gae_lambda", lambda x: 0 <= x <= 1, "must be from 0 to 1")
-    require("eval_episodes", lambda x: 0 < x <= 10**6, "must be from 1 to a million")
-    require("env_id", re.compile(r"(\w[^:]*:)?[^:]+").fullmatch, "must look like Name-v0 or module:Name-v0")
-    require("resume", lambda x: x.is_dir() and args.run_dir in (None, x), "takes a run's folder, and no --run-dir")
-    batch = f"the batch of {args.batch_size} (--num-envs times --num-steps)"
-    require("total_timesteps", lambda x: x >= args.batch_size, f"is less than {batch}")
-    require("num_minibatches", lambda x: args.batch_size % x == 0 and x < args.batch_size, f"cannot split {batch}")
+    positive = "num_envs num_steps num_minibatches update_epochs num_threads checkpoint_every "
+    positive += "stop_at eval_max_steps clip_coef max_grad_norm target_kl"
+    check(f"{positive} hidden_sizes", lambda x: np.all(np.array(x) > 0), "must be above 0")
+    check("learning_rate ent_coef vf_coef", lambda x: 0 <= x < np.inf, "must be finite, 0 or more")
+    check("seed", lambda x: 0 <= x < 2**32, "must be from 0 to 2**32 - 1")
+    check("eval_episodes", lambda x: 0 < x <= 10**6, "must be from 1 to a million")
+    check("env_id", re.compile(r"(\w[^:]*:)?[^:]+").fullmatch, "must be like module:Name-v0")
+    check("gamma gae_lambda", lambda x: 0 <= x <= 1, "must be from 0 to 1")
+    check("env_backend", lambda x: x in ("serial", "workers"), "must be serial or workers")
+    check("resume", Path.is_dir, "takes a run's folder")
+    check("run_dir", lambda x: args.resume in (None, x), "cannot go with --resume")
+    check("init_from", lambda _: not args.resume, "cannot go with --resume")
+    size = args.batch_size
+    check("total_timesteps", lambda x: x >= size, f"is less than the batch of {size}")
+    check("num_minibatches", lambda x: size % x == 0 and x < size, f"cannot split {size} samples")
     with explain(Exception, f"--device {args.device} cannot be used"):
         torch.zeros(1, device=args.device).cpu()
-    if not args.evaluate:
-        refuse(find_changes(args, {"eval_episodes": Args.eval_episodes, "render": False}), "needs --evaluate")
-        weights = sum(inputs * outputs for inputs, outputs in pairwise(args.hidden_sizes))
-        with explain((MemoryError, ValueError), "lower --num-envs, --num-steps or --hidden-sizes"):
-            np.empty(10**4 * args.num_envs + 200 * args.batch_size + 64 * weights, np.uint8)
-    display = sys.platform != "linux" or os.getenv("DISPLAY") or os.getenv("WAYLAND_DISPLAY")
-    require("render", lambda x: not x or (display and not args.capture_video), "needs a display, and no video")
+    if re.match(r"(ale_py:)?(ALE/|\w+NoFrameskip)", args.env_id):
+        advice = "Atari games need ppo_atari.py, or --env-id ale_py:NAME and --env-kwargs"
+        require(args.env_kwargs and (":" in args.env_id or "ale_py" in sys.modules), advice)
+    has_display = sys.platform != "linux" or os.getenv("DISPLAY") or os.getenv("WAYLAND_DISPLAY")
+    can_render = args.evaluate and has_display and not args.capture_video
+    require(can_render or not args.render, "--render needs --evaluate, a display and no video")
     if args.capture_video:  # find out now, not hours in
-        if not display:
+        if not has_display:
             os.environ.setdefault("MUJOCO_GL", "egl")
-        if not (find_spec("imageio") and find_spec("imageio_ffmpeg")):
-            raise RunError("--capture-video needs `pip install imageio imageio-ffmpeg`")
-        with explain(Exception, f"{args.env_id} cannot be filmed"), make_env(args, "rgb_array") as env:
+        has_encoder = find_spec("imageio") and find_spec("imageio_ffmpeg")
+        require(has_encoder, "--capture-video needs `pip install imageio imageio-ffmpeg`")
+        with guard(args) as stack, explain(Exception, f"{args.env_id} cannot be filmed"):
+            env = stack.enter_context(make_env(args, render_mode="rgb_array"))
             env.reset()
             env.render()
 
 
-def read_literal(kind: type, words: list[str]) -> Any:
-    """A dict or a whole number, as JSON or Python spells it: 1e6 and {'on': True} will do."""
-    for read in (int, json.loads, ast.literal_eval):
-        with suppress(ValueError, SyntaxError, TypeError, OverflowError):
-            if kind(value := read(words[0])) == value:
-                return kind(value)
-    raise ValueError(f"{words[0]} is not " + ("a whole number" if kind is int else 'like {"size": 5}'))
+def literal_rule(flag: Any) -> Any:
+    """Reads a dict or a whole number as JSON or Python spells it: 1e6 and {'on': True} will do."""
 
+    def read(words: list[str]) -> Any:
+        for parse in (int, json.loads, ast.literal_eval):
+            with suppress(ValueError, SyntaxError, TypeError, OverflowError):
+                if flag.type(value := parse(words[0])) == value:
+                    return flag.type(value)
+        raise ValueError(f"{words[0]} is not {names[flag.type]}")
 
-def literal_rule(info: Any) -> Any:
-    if info.type in (int, dict):
-        read, name = partial(read_literal, info.type), info.type.__name__.upper()
-        return tyro.constructors.PrimitiveConstructorSpec(1, name, read, lambda _: True, lambda value: [str(value)])
-    return None
+    names = {int: "a whole number", dict: 'like {"size": 5}'}
+    if flag.type in names:
+        spec, name = tyro.constructors.PrimitiveConstructorSpec, flag.type.__name__.upper()
+        return spec(1, name, read, lambda _: True, lambda value: [str(value)])
 
 
 def parse_args(argv: list[str]) -> Args:
-    switches = "|".join(option.name.replace("_", "[-_]") for option in fields(Args) if option.type is bool)
-    line = re.sub(f"(\0--({switches}|save-model))[\0=](?i:true)", r"\1", "\0".join(["", *argv]))
-    line = re.sub(f"\0--({switches})[\0=](?i:false)", "\0--no-\\1", line)  # `--cuda False` is `--no-cuda`
-    words = [word for word in line.split("\0")[1:] if word != "--save-model"]  # it always saves
+    switches = [flag.name for flag in fields(Args) if flag.type == "bool"] + ["save_model"]
+    words: list[str] = []
+    for word in argv:  # `--cuda False` and `--cuda=False` become `--no-cuda`
+        words += word.split("=", 1) if get_flag_name(word) in switches else [word]
+        if words[-1].lower() in ("true", "false") and get_flag_name(words[-2:][0]) in switches:
+            is_on, flag = words.pop().lower() == "true", words.pop()
+            words.append(flag if is_on else f"--no-{flag[2:]}")
+    words = [word for word in words if word != "--save-model"]  # it always saves
     registry = tyro.constructors.ConstructorRegistry()
     registry.primitive_rule(literal_rule)
     args: Any = tyro.cli(Args, args=words, description=__doc__, registry=registry)
-    args.given = {re.sub("^--(no[-_])?|=.*", "", word).replace("-", "_") for word in words if word.startswith("--")}
+    args.given = set(map(get_flag_name, words)) & vars(args).keys()
     return args
 
 
-def stop(number: int, _: Any) -> None:
-    if number != signal.SIGINT:  # these may come twice, which would cut the save short
-        signal.signal(number, signal.SIG_IGN)
-    sys.exit(128 + number)
+def get_flag_name(word: str) -> str:
+    flag = re.match(r"--(no[-_])?([\w-]+)", word)
+    return flag[2].replace("-", "_") if flag else ""
+
+
+signals: list[tuple[int, float]] = []  # each that has asked us to stop, and when
+
+
+def stop(number: int, _frame: Any) -> None:
+    signals.append((number, time.monotonic()))
+    if len(signals) == 1 or time.monotonic() > signals[0][1] + 10:  # or it would cut the save short
+        exit_if_signalled()
+
+
+def exit_if_signalled() -> None:  # the loops ask too, since an environment may swallow the exit
+    if signals:
+        sys.exit(128 + signals[0][0])
 
 
 def main(argv: list[str] | None = None) -> None:
     args = parse_args(sys.argv[1:] if argv is None else argv)
     sys.path.append(os.getcwd())  # where --env-id module:Name-v0 expects the module
+    warnings.filterwarnings("ignore", "(?s).*gymnasium.error.Error")  # a worker's, printed below
+    signals.clear()
     signal.signal(signal.SIGINT, stop)
     signal.signal(signal.SIGTERM, stop)
-    if sys.platform != "win32" and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # nohup keeps its effect
+    if sys.platform != "win32" and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # by nohup
         signal.signal(signal.SIGHUP, stop)
     try:
         if args.evaluate:
@@ -1089,5 +1137,5 @@ def main(argv: list[str] | None = None) -> None:
         sys.exit(f"error: {error}")
 
 
-if __name__ == "__main__" and "get_ipython" not in globals():  # pasted into a notebook, it only defines
+if __name__ == "__main__" and "get_ipython" not in globals():  # in a notebook, it only defines
     main()

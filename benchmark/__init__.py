@@ -1,4 +1,4 @@
-"""Measures the scripts: learning curves, comparisons of variants, and speed beside Stable-Baselines3."""
+"""Measures the scripts: learning curves, comparisons, and speed beside Stable-Baselines3."""
 
 import io
 import os
@@ -24,12 +24,18 @@ def child_variables(**variables: str) -> dict[str, str]:
 
 
 def run_command(main: Callable[..., int]) -> None:
-    """Run a function as a command, with a sentence in place of a traceback for the user's own faults."""
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the runs save, as after Ctrl-C
+    """Run a function as a command. The user's own faults get a sentence, not a traceback."""
+    signal.signal(
+        signal.SIGTERM, signal.default_int_handler
+    )  # so that the runs save, as after Ctrl-C
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # a name may hold letters that the output lacks
+        sys.stdout.reconfigure(
+            errors="backslashreplace"
+        )  # a name may hold letters that the output lacks
     words = sys.argv[1:]
-    if "--flags" in words[:-1]:  # its value starts with dashes, and would be taken for the next option
+    if (
+        "--flags" in words[:-1]
+    ):  # its value starts with dashes, and would be taken for the next option
         at = words.index("--flags")
         words[at : at + 2] = [f"--flags={words[at + 1]}"]
     try:

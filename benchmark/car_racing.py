@@ -1,7 +1,7 @@
 """CarRacing-v3 with each action held for 8 frames, of which only the last is drawn.
 
-Drawing takes nearly all of CarRacing's time and changes nothing in the game. So this trains the same agent as
-`--env-id CarRacing-v3 --action-repeat 8`, sooner:
+Drawing takes nearly all of CarRacing's time and changes nothing in the game. So this trains the
+same agent as `--env-id CarRacing-v3 --action-repeat 8`, sooner:
 
     python ppo_continuous_beta.py --env-id benchmark.car_racing:FastCarRacing-v3
 """
@@ -29,7 +29,7 @@ class FastCarRacing(CarRacing):
         return image, total + reward, terminated, truncated, info
 
     def drive_unseen(self, steering: float, gas: float, brake: float) -> tuple[float, bool]:
-        """One frame by CarRacing's rules, with no picture: its reward, and whether it ends the episode."""
+        """One frame by CarRacing's rules, undrawn: its reward, and whether the episode ends."""
         assert self.car
         self.car.steer(-steering)
         self.car.gas(gas)
@@ -44,4 +44,8 @@ class FastCarRacing(CarRacing):
         return reward, self.new_lap or self.tile_visited_count == len(self.track)
 
 
-gym.register("FastCarRacing-v3", f"{__name__}:FastCarRacing", max_episode_steps=FRAMES_PER_EPISODE // FRAMES_PER_STEP)
+gym.register(
+    "FastCarRacing-v3",
+    f"{__name__}:FastCarRacing",
+    max_episode_steps=FRAMES_PER_EPISODE // FRAMES_PER_STEP,
+)

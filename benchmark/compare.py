@@ -1,6 +1,6 @@
 """Train variants over tasks and seeds, then draw them together.
 
-python -m benchmark.compare --tasks CartPole-v1 --steps 1e5 --variant plain ppo_discrete.py --variant mine mine.py
+python -m benchmark.compare --tasks CartPole-v1 --steps 1e5 --variant A a.py --variant B b.py
 """
 
 import shlex
@@ -16,11 +16,15 @@ from benchmark.runner import DEFAULT_OPTIONS, RunFlags, train
 from benchmark.suites import Job, Task, as_count, check_task_names
 
 
-def make_task(env_id: str, steps: float, seeds: tuple[int, ...], name: str, command: str, flags: str) -> Task:
+def make_task(
+    env_id: str, steps: float, seeds: tuple[int, ...], name: str, command: str, flags: str
+) -> Task:
     try:
         script, *own_flags = shlex.split(command) or [""]
         script = Path(script).expanduser().as_posix()
-        words = shlex.join([*shlex.split(flags), *own_flags])  # the variant's own come last, and win
+        words = shlex.join(
+            [*shlex.split(flags), *own_flags]
+        )  # the variant's own come last, and win
         return Task(env_id, script, as_count(steps), list(seeds), flags=words, variant=name)
     except ValueError as error:
         raise BenchmarkError(f"variant {name}: {error}") from error
@@ -34,8 +38,12 @@ def read_current_runs(folder: Path, jobs: list[Job]) -> Runs:
 def describe_variant(folder: Path, jobs: list[Job]) -> str:
     task, results = jobs[0].task, read_current_runs(folder, jobs).results
     codes = ", ".join(dict.fromkeys(job.code for job in jobs))
-    setups = sorted({", ".join(f"{key} {result.notes.get(key)}" for key in SETUP) for result in results})
-    return "; ".join([f"Variant {task.variant}: {task.script} {task.flags}".strip(), f"code {codes}", *setups])
+    setups = sorted(
+        {", ".join(f"{key} {result.notes.get(key)}" for key in SETUP) for result in results}
+    )
+    return "; ".join(
+        [f"Variant {task.variant}: {task.script} {task.flags}".strip(), f"code {codes}", *setups]
+    )
 
 
 def main(
@@ -47,12 +55,13 @@ def main(
     out: Path = Path("runs/compare"),
     options: RunFlags = DEFAULT_OPTIONS,
 ) -> int:
-    """Train each variant on each task and seed, then compare them. The same command again carries on.
+    """Train each variant on each task and seed, and compare them. Run it again to carry on.
 
     Args:
         tasks: Gymnasium ids
         steps: the length of each run, such as 1e6
-        variant: a name, then a script and its flags in one pair of quotes; repeat it; the first is the baseline
+        variant: a name, then a script and its flags in one pair of quotes; repeat it; the first is
+            the baseline
         seeds: every variant runs with each of these
         flags: flags for every variant, as in --flags "--num-envs 8"
         out: the folder for the report, the curves and the runs
@@ -61,15 +70,29 @@ def main(
     check_request(names, out)
     check_task_names(tasks)
     plan = {
-        env_id: {name: list_jobs(make_task(env_id, steps, seeds, name, command, flags)) for name, command in variant}
+        env_id: {
+            name: list_jobs(make_task(env_id, steps, seeds, name, command, flags))
+            for name, command in variant
+        }
         for env_id in tasks
     }
     # Seed by seed, so that a comparison cut short has something of every variant.
-    jobs = [plan[env_id][name][index] for index in range(len(seeds)) for env_id in tasks for name in names]
+    jobs = [
+        plan[env_id][name][index]
+        for index in range(len(seeds))
+        for env_id in tasks
+        for name in names
+    ]
     folder = out / "results"
     failures = train(jobs, out / "runs", folder, options)
-    found = {env_id: {name: read_current_runs(folder, plan[env_id][name]) for name in names} for env_id in tasks}
-    notes = [describe_variant(folder, [job for job in jobs if job.task.variant == name]) for name in names]
+    found = {
+        env_id: {name: read_current_runs(folder, plan[env_id][name]) for name in names}
+        for env_id in tasks
+    }
+    notes = [
+        describe_variant(folder, [job for job in jobs if job.task.variant == name])
+        for name in names
+    ]
     write_comparison(found, dict.fromkeys(tasks, int(steps)), notes, out)
     return int(failures > 0)
 

@@ -1,4 +1,4 @@
-"""Draw variants side by side, from run folders that exist: a table and a plot for each task, and a table over all.
+"""Draw variants side by side, from run folders that exist: tables, and a plot for each task.
 
 python -m benchmark.draw --variant plain runs/*__ppo_discrete__* --variant mine runs/*__mine__*
 """
@@ -18,9 +18,10 @@ from benchmark.suites import check_task_names
 
 TITLE = "# Comparison of variants"
 METHOD = (
-    "A run's score is the mean return of its last 100 training episodes. IQM is the interquartile mean over seeds. "
-    "P(beats baseline) is the probability that a run of the variant scores more than a run of the baseline. "
-    "Intervals are 95% bootstrap intervals. The plots show the mean over seeds and its standard deviation."
+    "A run's score is the mean return of its last 100 training episodes, less any from before its "
+    "last eighth. IQM is the interquartile mean over seeds. P(beats baseline) is the probability "
+    "that a run of the variant scores more than a run of the baseline. Intervals are 95% bootstrap "
+    "intervals. The plots show the mean over seeds and its standard deviation."
 )
 HEADER = ["Variant", "Runs", "IQM", "Interval", "P(beats baseline)", "Interval", "Verdict"]
 
@@ -33,7 +34,13 @@ class Runs(NamedTuple):
 
     @property
     def scores(self) -> np.ndarray:
-        return np.array([result.curve[-1, 1] for result in self.results if result.finished and len(result.curve)])
+        return np.array(
+            [
+                result.curve[-1, 1]
+                for result in self.results
+                if result.finished and len(result.curve)
+            ]
+        )
 
     @property
     def fault(self) -> str:
@@ -56,16 +63,23 @@ def check_request(names: Sequence[str], out: Path) -> None:
             raise BenchmarkError(f"two variants are named {name}")
     page = out / "README.md"
     if page.exists() and not page.read_bytes().startswith(TITLE.encode()):
-        raise BenchmarkError(f"{page} is not a comparison, and would be overwritten: choose another --out")
+        raise BenchmarkError(
+            f"{page} is not a comparison, and would be overwritten: choose another --out"
+        )
 
 
-def write_comparison(tasks: dict[str, dict[str, Runs]], steps: dict[str, int], notes: list[str], out: Path) -> None:
-    """Write README.md and the plots, and print the tables. Each task lists every variant, the baseline first."""
+def write_comparison(
+    tasks: dict[str, dict[str, Runs]], steps: dict[str, int], notes: list[str], out: Path
+) -> None:
+    """Write README.md and the plots, and print the tables. Each task lists the baseline first."""
     out.mkdir(parents=True, exist_ok=True)
     parts, images = [], []
     for env_id, variants in tasks.items():
         scores = {name: [runs.scores] for name, runs in variants.items()}
-        parts += [f"## {escape(env_id)}, at {steps[env_id]:,} steps", format_variants([variants], scores)]
+        parts += [
+            f"## {escape(env_id)}, at {steps[env_id]:,} steps",
+            format_variants([variants], scores),
+        ]
         if any(len(result.curve) for runs in variants.values() for result in runs.results):
             plot = Plot(env_id)
             for number, (name, runs) in enumerate(variants.items()):
@@ -77,10 +91,19 @@ def write_comparison(tasks: dict[str, dict[str, Runs]], steps: dict[str, int], n
         scale = "Each task's scores are scaled so that its worst run is 0 and its best is 1."
         parts += ["## All tasks", scale, format_variants(groups, scale_scores(groups))]
     if any(f"| {TOO_FEW} |" in part for part in parts):
-        parts.append("Too few seeds to tell: a verdict takes 4 seeds a side on one task, or 3 over several tasks.")
+        parts.append(
+            "Too few seeds to tell: a verdict takes 4 seeds a side on one task, "
+            "or 3 over several tasks."
+        )
     parts.append("\n".join(f"- {escape(note)}" for note in notes))
-    (out / "README.md").write_text("\n\n".join([TITLE, METHOD, *parts]).rstrip() + "\n", encoding="utf-8")
-    print(*(part for part in parts if part not in images), f"The report is {out / 'README.md'}", sep="\n\n")
+    (out / "README.md").write_text(
+        "\n\n".join([TITLE, METHOD, *parts]).rstrip() + "\n", encoding="utf-8"
+    )
+    print(
+        *(part for part in parts if part not in images),
+        f"The report is {out / 'README.md'}",
+        sep="\n\n",
+    )
 
 
 def scale_scores(tasks: list[dict[str, Runs]]) -> dict[str, list[np.ndarray]]:
@@ -88,13 +111,17 @@ def scale_scores(tasks: list[dict[str, Runs]]) -> dict[str, list[np.ndarray]]:
     for variants in tasks:
         every = np.concatenate([runs.scores for runs in variants.values()])
         for name, runs in variants.items():
-            scaled[name].append((runs.scores - every.min()) / (np.ptp(every) or 1) if len(every) else every)
+            scaled[name].append(
+                (runs.scores - every.min()) / (np.ptp(every) or 1) if len(every) else every
+            )
     return scaled
 
 
 def format_variants(tasks: list[dict[str, Runs]], scores: dict[str, list[np.ndarray]]) -> str:
     baseline = next(iter(scores))
-    faults = {name: next((task[name].fault for task in tasks if task[name].fault), "") for name in scores}
+    faults = {
+        name: next((task[name].fault for task in tasks if task[name].fault), "") for name in scores
+    }
     rows = []
     for name, own in scores.items():
         runs = f"{sum(map(len, own))} of {sum(task[name].expected for task in tasks)}"
@@ -107,7 +134,10 @@ def format_variants(tasks: list[dict[str, Runs]], scores: dict[str, list[np.ndar
         elif faults[name] or faults[baseline]:
             verdict = faults[name] or f"baseline: {faults[baseline]}"
         else:
-            estimate, verdict = estimate_improvement(own, scores[baseline]), judge_difference(own, scores[baseline])
+            estimate, verdict = (
+                estimate_improvement(own, scores[baseline]),
+                judge_difference(own, scores[baseline]),
+            )
             interval = " to ".join(f"{end:.2f}" for end in estimate.interval or ())
             chance = [f"{estimate.value:.2f}", "" if verdict == TOO_FEW else interval]
         rows.append([escape(name), runs, *iqm, *chance, verdict])
@@ -115,7 +145,7 @@ def format_variants(tasks: list[dict[str, Runs]], scores: dict[str, list[np.ndar
 
 
 def find_runs(variants: list[list[str]]) -> dict[str, list[RunFolder]]:
-    """Each variant's runs. One that counted twice would narrow the intervals for nothing, and is refused."""
+    """Each variant's runs. One that counted twice would narrow the intervals, and is refused."""
     owners: dict[Path, str] = {}
     runs: dict[str, dict[tuple[str, int], RunFolder]] = {name: {} for name, *_ in variants}
     for name, *places in variants:
@@ -123,19 +153,30 @@ def find_runs(variants: list[list[str]]) -> dict[str, list[RunFolder]]:
             raise BenchmarkError(f"--variant {name} needs run folders after its name")
         for place in places:
             if not (found := sorted(Path(place).expanduser().rglob("checkpoint.pt"))):
-                raise BenchmarkError(f"variant {name}: {place} is not a folder with a checkpoint.pt in or under it")
+                raise BenchmarkError(
+                    f"variant {name}: {place} is not a folder with a checkpoint.pt in or under it"
+                )
             for run in (read_run_folder(path.parent) for path in found):
                 if (owner := owners.setdefault(run.path.resolve(), name)) != name:
                     raise BenchmarkError(f"{run.path} is in both {owner} and {name}")
                 env_id, seed = run.settings["env_id"], run.settings["seed"]
-                if not (other := runs[name].setdefault((env_id, seed), run)).path.samefile(run.path):
-                    raise BenchmarkError(f"variant {name}: {other.path} and {run.path} are both seed {seed}")
+                if not (other := runs[name].setdefault((env_id, seed), run)).path.samefile(
+                    run.path
+                ):
+                    raise BenchmarkError(
+                        f"variant {name}: {other.path} and {run.path} are both seed {seed}"
+                    )
     return {name: list(own.values()) for name, own in runs.items()}
 
 
 def list_differences(runs: list[RunFolder]) -> list[str]:
     """The settings in which the runs are not all alike."""
-    keys = {key for run in runs for key, value in run.settings.items() if runs[0].settings.get(key, value) != value}
+    keys = {
+        key
+        for run in runs
+        for key, value in run.settings.items()
+        if runs[0].settings.get(key, value) != value
+    }
     return sorted(keys - {"seed", "exp_name"})
 
 
@@ -147,7 +188,8 @@ def main(
     """Compare runs that already exist. Each run's checkpoint gives its task and seed.
 
     Args:
-        variant: a name, then its run folders or folders above them; repeat it; the first is the baseline
+        variant: a name, then its run folders or folders above them; repeat it; the first is the
+            baseline
         steps: the step to compare at; None is where each task's shortest run ends
         out: the folder for the report
     """
@@ -161,13 +203,22 @@ def main(
 
     tasks, ends, notes = {}, {}, []
     for env_id in env_ids:
-        own = {name: [run for run in runs[name] if run.settings["env_id"] == env_id] for name in names}
+        own = {
+            name: [run for run in runs[name] if run.settings["env_id"] == env_id] for name in names
+        }
         every = [run for name in names for run in own[name]]
-        shortest = min(every, key=lambda run: run.reached or np.inf)  # one that never began sets no limit
+        shortest = min(
+            every, key=lambda run: run.reached or np.inf
+        )  # one that never began sets no limit
         ends[env_id] = end = int(steps or shortest.reached)
-        tasks[env_id] = {name: Runs([run.result_at(end) for run in own[name]], len(own[name])) for name in names}
+        tasks[env_id] = {
+            name: Runs([run.result_at(end) for run in own[name]], len(own[name])) for name in names
+        }
         if not steps and any(run.reached >= end + shortest.batch_size for run in every):
-            notes.append(f"{env_id} is cut at step {end:,}, where {shortest.path} ends. --steps chooses another.")
+            notes.append(
+                f"{env_id} is cut at step {end:,}, where {shortest.path} ends. "
+                "--steps chooses another."
+            )
         for name in names:
             if differences := list_differences(own[name]):
                 notes.append(f"The runs of {name} on {env_id} differ in {', '.join(differences)}.")

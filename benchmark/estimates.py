@@ -33,11 +33,13 @@ def estimate_mean(scores: Sequence[float]) -> Estimate:
 
 def estimate_iqm(scores: Scores) -> Estimate:
     """The interquartile mean: the mean of the runs without their best and worst quarters."""
-    return bootstrap(scores, lambda *tasks, axis: stats.trim_mean(np.concatenate(tasks, axis), 0.25, axis))
+    return bootstrap(
+        scores, lambda *tasks, axis: stats.trim_mean(np.concatenate(tasks, axis), 0.25, axis)
+    )
 
 
 def estimate_improvement(variant: Scores, baseline: Scores) -> Estimate:
-    """The probability that a run of the variant beats a run of the baseline, averaged over tasks."""
+    """The probability that a run of the variant beats one of the baseline, averaged over tasks."""
 
     def statistic(*samples: np.ndarray, axis: int) -> np.ndarray:
         return share_of_wins(samples[: len(variant)], samples[len(variant) :])
@@ -47,7 +49,9 @@ def estimate_improvement(variant: Scores, baseline: Scores) -> Estimate:
 
 def share_of_wins(variant: Scores, baseline: Scores) -> np.ndarray:
     """Over all pairs of seeds, which lie on the last axis. A tie is half a win."""
-    signs = [np.sign(x[..., :, None] - y[..., None, :]) for x, y in zip(variant, baseline, strict=True)]
+    signs = [
+        np.sign(x[..., :, None] - y[..., None, :]) for x, y in zip(variant, baseline, strict=True)
+    ]
     return np.mean([(sign.mean((-1, -2)) + 1) / 2 for sign in signs], axis=0)
 
 
@@ -57,7 +61,13 @@ def bootstrap(samples: Scores, statistic: Callable[..., np.ndarray]) -> Estimate
     if min(map(len, samples)) < FEWEST_SEEDS:
         return Estimate(value, None)
     result = stats.bootstrap(
-        samples, statistic, n_resamples=RESAMPLES, batch=500, axis=-1, method="percentile", rng=np.random.default_rng(0)
+        samples,
+        statistic,
+        n_resamples=RESAMPLES,
+        batch=500,
+        axis=-1,
+        method="percentile",
+        rng=np.random.default_rng(0),
     )
     return Estimate(value, tuple(result.confidence_interval))
 
@@ -65,7 +75,8 @@ def bootstrap(samples: Scores, statistic: Callable[..., np.ndarray]) -> Estimate
 def judge_difference(variant: Scores, baseline: Scores) -> str:
     """The interval must leave out a half, and a permutation test must agree.
 
-    The interval alone is too bold: three wins in three give 1 to 1, yet equal variants split so one time in ten.
+    The interval alone is too bold: three wins in three give 1 to 1, yet equal variants split so
+    one time in ten.
     """
     orders = prod(comb(len(x) + len(y), len(x)) for x, y in zip(variant, baseline, strict=True))
     value, interval = estimate_improvement(variant, baseline)

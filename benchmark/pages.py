@@ -1,4 +1,4 @@
-"""Makes the parts of a report: numbers, Markdown and plots. Text from the user stays text in each."""
+"""Makes the parts of a report: numbers, Markdown and plots. Users' text stays text in each."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -45,16 +45,22 @@ class Plot:
         self.axes.xaxis.set_major_formatter(EngFormatter(sep=""))
         self.axes.grid(alpha=0.3)
 
-    def add_curve(self, label: str, curve: np.ndarray, style: str, colour: int, bold: bool = False) -> None:
+    def add_curve(
+        self, label: str, curve: np.ndarray, style: str, colour: int, bold: bool = False
+    ) -> None:
         """Rows of step and mean. A third column, the spread, is drawn as a band."""
         steps, mean, *spreads = curve.T
-        self.axes.plot(steps, mean, style, color=f"C{colour}", linewidth=2.5 if bold else 1.5, label=label)
+        self.axes.plot(
+            steps, mean, style, color=f"C{colour}", linewidth=2.5 if bold else 1.5, label=label
+        )
         for spread in spreads:
             alpha = 0.2 if bold else 0.07
-            self.axes.fill_between(steps, mean - spread, mean + spread, color=f"C{colour}", alpha=alpha, linewidth=0)
+            self.axes.fill_between(
+                steps, mean - spread, mean + spread, color=f"C{colour}", alpha=alpha, linewidth=0
+            )
 
     def add_seeds(self, name: str, results: list[Result], number: int) -> None:
-        """The mean over seeds in a band of one standard deviation, at the steps that every seed has."""
+        """The mean over seeds in a band of one standard deviation, at the steps that all have."""
         curves = [dict(result.curve.tolist()) for result in results if len(result.curve)]
         if not curves:
             return
@@ -64,14 +70,18 @@ class Plot:
         label += "" if all(result.finished for result in results) else ", partial"
         label += ", stale" if any(result.stale for result in results) else ""
         style = ["-", "--", ":"][number // 10 % 3]
-        self.add_curve(label, np.c_[steps, scores.mean(0), scores.std(0)], style, number % 10, bold=True)
+        self.add_curve(
+            label, np.c_[steps, scores.mean(0), scores.std(0)], style, number % 10, bold=True
+        )
 
     def save(self, folder: Path) -> str:
         """Write the picture, and return the Markdown that shows it."""
         lines, name = list(self.axes.lines), f"{file_name(self.env_id)}.png"
         blanks = [""] * len(lines)
-        legend = self.figure.legend(lines, blanks, fontsize=11, loc="outside lower center", ncols=2, frameon=False)
-        # Filled in afterwards, since Matplotlib would hide a label that starts with _ and read $...$ as maths.
+        legend = self.figure.legend(
+            lines, blanks, fontsize=11, loc="outside lower center", ncols=2, frameon=False
+        )
+        # Filled in afterwards: Matplotlib hides a label that starts with _, and reads $ as maths.
         for text, line in zip(legend.get_texts(), lines, strict=True):
             text.set(text=fill(str(line.get_label()), 34), parse_math=False)
         self.axes.set_xlim(left=0)

@@ -1,7 +1,7 @@
 """Stable-Baselines3's PPO, with the settings of one of our scripts or at its own defaults.
 
 python -m benchmark.peer ppo_discrete --env-id Acrobot-v1 --run-dir runs/sb3
-python -m benchmark.peer defaults --env-id Acrobot-v1 --total-timesteps 100000 --run-dir runs/sb3-defaults
+python -m benchmark.peer defaults --env-id Acrobot-v1 --total-timesteps 1e5 --run-dir runs/defaults
 """
 
 import importlib
@@ -19,15 +19,38 @@ import tyro
 from stable_baselines3 import PPO
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.env_util import make_atari_env, make_vec_env
-from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv, VecFrameStack, VecNormalize
+from stable_baselines3.common.vec_env import (
+    DummyVecEnv,
+    SubprocVecEnv,
+    VecEnv,
+    VecFrameStack,
+    VecNormalize,
+)
 
 from benchmark import SCRIPTS, BenchmarkError
 from benchmark.results import note_origin
 
-# Any flag that is in neither of these is refused, so that one added to a script cannot be ignored here.
+# A flag in neither of these is refused, so that one added to a script cannot be ignored here.
 HONOURED = {
-    *("env_id", "env_kwargs", "exp_name", "seed", "hidden_sizes", "norm_obs", "norm_reward", "total_timesteps"),
-    *("learning_rate", "anneal_lr", "num_envs", "num_steps", "num_minibatches", "update_epochs", "gamma"),
+    *(
+        "env_id",
+        "env_kwargs",
+        "exp_name",
+        "seed",
+        "hidden_sizes",
+        "norm_obs",
+        "norm_reward",
+        "total_timesteps",
+    ),
+    *(
+        "learning_rate",
+        "anneal_lr",
+        "num_envs",
+        "num_steps",
+        "num_minibatches",
+        "update_epochs",
+        "gamma",
+    ),
     *("gae_lambda", "norm_adv", "clip_coef", "ent_coef", "vf_coef", "max_grad_norm", "target_kl"),
     *("cuda", "device", "num_threads", "torch_deterministic", "run_dir", "stop_at"),
 }
@@ -41,9 +64,15 @@ HONOURED_VALUES: dict[str, tuple[Any, ...]] = {
 
 def check_flags(args: Any, words: list[str]) -> None:
     """A flag is asked for if it is typed, even at the script's default."""
-    typed = {word[2:].partition("=")[0].replace("-", "_") for word in words if word.startswith("--")}
+    typed = {
+        word[2:].partition("=")[0].replace("-", "_") for word in words if word.startswith("--")
+    }
     for name, value in vars(args).items():
-        if typed & {name, f"no_{name}"} and name not in HONOURED and value not in HONOURED_VALUES.get(name, ()):
+        if (
+            typed & {name, f"no_{name}"}
+            and name not in HONOURED
+            and value not in HONOURED_VALUES.get(name, ())
+        ):
             flag = "--no-" if value is False else "--"
             flag += name.replace("_", "-") + ("" if isinstance(value, bool) else f" {value}")
             raise BenchmarkError(f"Stable-Baselines3's PPO cannot honour {flag} here: leave it out")
@@ -55,14 +84,18 @@ def make_peer_envs(script: ModuleType, args: Any) -> VecEnv:
     settings["vec_env_cls"] = SubprocVecEnv if args.env_backend == "workers" else DummyVecEnv
     if script.SCRIPT == "ppo_atari":
         env_id = args.env_id if ":" in args.env_id else f"ale_py:{args.env_id}"
-        settings["env_kwargs"] = args.env_kwargs | {"frameskip": 1}  # as in ours: the wrappers do the skipping
+        settings["env_kwargs"] = args.env_kwargs | {
+            "frameskip": 1
+        }  # as in ours: the wrappers do the skipping
         return VecFrameStack(make_atari_env(env_id, **settings), 4)
     envs = make_vec_env(args.env_id, **settings)
     if envs.observation_space.dtype == "uint8" and len(envs.observation_space.shape or ()) == 3:
         envs.close()  # the script would convolve them, and this would flatten them
         raise BenchmarkError("Stable-Baselines3's PPO cannot honour --conv on images here")
     if args.norm_obs or args.norm_reward:
-        return VecNormalize(envs, norm_obs=args.norm_obs, norm_reward=args.norm_reward, gamma=args.gamma)
+        return VecNormalize(
+            envs, norm_obs=args.norm_obs, norm_reward=args.norm_reward, gamma=args.gamma
+        )
     return envs
 
 
@@ -74,14 +107,17 @@ def make_peer(script: ModuleType, args: Any) -> PPO:
     model = PPO(
         "CnnPolicy" if atari else "MlpPolicy",
         make_peer_envs(script, args),
-        learning_rate=lambda remaining: args.learning_rate * (max(remaining, 0) if args.anneal_lr else 1),
+        learning_rate=lambda remaining: (
+            args.learning_rate * (max(remaining, 0) if args.anneal_lr else 1)
+        ),
         n_steps=args.num_steps,
         batch_size=args.batch_size // args.num_minibatches,
         n_epochs=args.update_epochs,
         gamma=args.gamma,
         gae_lambda=args.gae_lambda,
         clip_range=args.clip_coef,
-        # Its value clip lacks the max with the unclipped loss, and stalls the critic. Off is its default, and faster.
+        # Its value clip lacks the max with the unclipped loss, and stalls the critic.
+        # Off is its default, and faster.
         clip_range_vf=None,
         normalize_advantage=args.norm_adv,
         ent_coef=args.ent_coef,
@@ -90,7 +126,7 @@ def make_peer(script: ModuleType, args: Any) -> PPO:
         target_kl=args.target_kl and args.target_kl / 1.5,  # it stops at 1.5 times what it is given
         policy_kwargs={} if atari else {"net_arch": list(args.hidden_sizes)},
         seed=1000 * args.seed,
-        device=script.choose_device(args),
+        device=args.device or ("auto" if args.cuda else "cpu"),
     )
     torch.backends.cudnn.deterministic = args.torch_deterministic  # its seeding sets both
     torch.backends.cudnn.benchmark = not args.torch_deterministic
@@ -128,22 +164,38 @@ def train_like(script: ModuleType, words: list[str]) -> None:
     try:
         script.resolve_args(args)  # refuses the values that the script would
         model = make_peer(script, args)
-    except (script.RunError, gym.error.Error, ImportError, TypeError, ValueError, AssertionError) as error:
-        raise BenchmarkError(f"Stable-Baselines3's PPO cannot run {args.env_id}: {error}") from error
+    except (
+        script.RunError,
+        gym.error.Error,
+        ImportError,
+        TypeError,
+        ValueError,
+        AssertionError,
+    ) as error:
+        raise BenchmarkError(
+            f"Stable-Baselines3's PPO cannot run {args.env_id}: {error}"
+        ) from error
     name = f"{args.env_id}__{args.exp_name}__{args.seed}__sb3__{datetime.now():%Y%m%d-%H%M%S-%f}"
     folder = Path(args.run_dir or Path("runs", re.sub(r"[^\w.-]", "_", name))).expanduser()
     stop_at = ceil(args.stop_at / args.batch_size) * args.batch_size if args.stop_at else inf
-    model.learn(args.total_timesteps // args.batch_size * args.batch_size, EpisodeLog(folder, stop_at))
+    model.learn(
+        args.total_timesteps // args.batch_size * args.batch_size, EpisodeLog(folder, stop_at)
+    )
     backend = "workers" if args.env_backend == "workers" else "serial"
     note_origin(folder, {"device": str(model.device), "precision": "float32", "backend": backend})
-    print(f"Stable-Baselines3 with {script.SCRIPT}'s settings: {model.num_timesteps} steps, in {folder}")
+    print(
+        f"Stable-Baselines3 with {script.SCRIPT}'s settings: "
+        f"{model.num_timesteps} steps, in {folder}"
+    )
 
 
 def train_at_defaults(
     env_id: str, run_dir: Path, total_timesteps: float = 1e9, seed: int = 1, device: str = "auto"
 ) -> None:
     """Imports none of our scripts, so that its start-up time is its own."""
-    PPO("MlpPolicy", env_id, seed=seed, device=device).learn(int(total_timesteps), EpisodeLog(run_dir))
+    PPO("MlpPolicy", env_id, seed=seed, device=device).learn(
+        int(total_timesteps), EpisodeLog(run_dir)
+    )
 
 
 def main(words: list[str]) -> None:
@@ -154,11 +206,15 @@ def main(words: list[str]) -> None:
         elif name in SCRIPTS:
             train_like(importlib.import_module(name), words[1:])
         else:
-            sys.exit(f"error: name one of {', '.join(SCRIPTS)} or defaults first, and then its flags")
+            sys.exit(
+                f"error: name one of {', '.join(SCRIPTS)} or defaults first, and then its flags"
+            )
     except (BenchmarkError, OSError, gym.error.Error) as error:
         sys.exit(f"error: {error}")
     except KeyboardInterrupt:
-        sys.exit("Stopped. Stable-Baselines3 keeps no checkpoint here, so the same command starts again.")
+        sys.exit(
+            "Stopped. Stable-Baselines3 keeps no checkpoint here, so the same command starts again."
+        )
 
 
 if __name__ == "__main__":

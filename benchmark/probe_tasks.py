@@ -17,7 +17,7 @@ class Walk(gym.Env):
         self.pictures = pictures
         self.action_space = spaces.Discrete(3)
         if continuous:
-            self.action_space = spaces.Box(np.float32([0, -1]), np.float32([2, 3]))
+            self.action_space = spaces.Box(*np.array([[0, -1], [2, 3]], np.float32))
         self.observation_space = spaces.Box(-np.inf, np.inf, (3,))
         if pictures:
             self.observation_space = spaces.Box(0, 255, (12, 12, 3), np.uint8)
@@ -29,7 +29,7 @@ class Walk(gym.Env):
             return picture
         glitch = self.np_random.random() < 0.005
         noise = self.np_random.normal() + 1000 * glitch
-        return np.float32([500 + 30 * self.place, 1e-3 * self.place**2, noise])
+        return np.array([500 + 30 * self.place, 1e-3 * self.place**2, noise], np.float32)
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[np.ndarray, dict]:
         super().reset(seed=seed)

@@ -1,12 +1,13 @@
 """Check that the scripts still learn what the stored results were made with.
 
 python -m benchmark.probes            # replays each probe
-python -m benchmark.probes --record   # records again those that differ, which makes their results stale
+python -m benchmark.probes --record   # records those that differ, which makes their results stale
 """
 
 import importlib
 import json
 import shlex
+from contextlib import closing
 from dataclasses import fields, replace
 from pathlib import Path
 from types import ModuleType
@@ -52,7 +53,12 @@ def plan_runs(tasks: list[Task]) -> list[dict]:
     if tasks[0].script == "ppo_atari":
         sizes = {"num_envs": 2, "num_steps": 32, "total_timesteps": 192} | FEW_STEPS
         return [game | sizes | {"precision": "float32", "env_backend": "serial"} for game in GAMES]
-    walk = {"env_id": "benchmark.probe_tasks:Walk-v0", "num_envs": 4, "num_steps": 32, "total_timesteps": 512}
+    walk: dict = {
+        "env_id": "benchmark.probe_tasks:Walk-v0",
+        "num_envs": 4,
+        "num_steps": 32,
+        "total_timesteps": 512,
+    }
     continuous = tasks[0].script == "ppo_continuous_beta"
     kinds = sorted({has_pictures(task.env_id) for task in tasks})
     runs = [walk | {"env_kwargs": {"continuous": continuous, "pictures": kind}} for kind in kinds]
@@ -60,7 +66,7 @@ def plan_runs(tasks: list[Task]) -> list[dict]:
 
 
 def has_pictures(env_id: str) -> bool:
-    with gym.make(env_id) as env:
+    with closing(gym.make(env_id)) as env:
         return len(env.observation_space.shape or ()) > 2
 
 
@@ -78,7 +84,9 @@ def learn_tiny(script: ModuleType, flags: str, sizes: dict) -> tuple[np.ndarray,
     iterations = list(script.learn(script.resolve_args(args)))
     parameters = [part.detach().flatten() for part in iterations[-1].agent.parameters()]
     weights = np.concatenate([part[:: len(part) // SAMPLE + 1] for part in parameters])
-    return weights.astype(float), [episode[1] for iteration in iterations for episode in iteration.episodes]
+    return weights.astype(float), [
+        episode[1] for iteration in iterations for episode in iteration.episodes
+    ]
 
 
 def record_probe(tasks: list[Task]) -> dict:
@@ -86,13 +94,19 @@ def record_probe(tasks: list[Task]) -> dict:
     for sizes in plan_runs(tasks):
         weights, returns = learn_tiny(script, flags, sizes)
         start, _ = learn_tiny(script, flags, sizes | {"learning_rate": 0})
-        figures = {"moved": np.linalg.norm(weights - start), "returns": returns, "weights": weights}
-        runs.append({"sizes": sizes} | {name: np.round(value, 8).tolist() for name, value in figures.items()})
-    return {"script": tasks[0].script, "flags": flags, "settings": read_settings(script, flags), "runs": runs}
+        moved = float(np.linalg.norm(weights - start))
+        sample = weights.round(8).tolist()
+        runs.append({"sizes": sizes, "moved": moved, "returns": returns, "weights": sample})
+    return {
+        "script": tasks[0].script,
+        "flags": flags,
+        "settings": read_settings(script, flags),
+        "runs": runs,
+    }
 
 
 def find_difference(script: ModuleType, probe: dict) -> str:
-    """How the script departs from the probe; empty if it does not. A new flag is judged by its effect."""
+    """How the script departs from the probe, if it does. A new flag is judged by its effect."""
     for name, value in read_settings(script, probe["flags"]).items():
         if probe["settings"].get(name, value) != value:
             return f"{name} is {value}, and was {probe['settings'][name]}"
@@ -103,14 +117,18 @@ def find_difference(script: ModuleType, probe: dict) -> str:
         share = np.linalg.norm(weights - run["weights"]) / run["moved"]
         if not share < TOLERANCE:
             return f"the weights are off by {share:.0%} of the distance that they moved"
-        if len(returns) != len(run["returns"]) or not np.allclose(returns, run["returns"], atol=0.01):
+        if len(returns) != len(run["returns"]) or not np.allclose(
+            returns, run["returns"], atol=0.01
+        ):
             return "the logged returns differ"
     return ""
 
 
 def replay(task: Task) -> str:
     probe = read_probe(task)
-    return find_difference(importlib.import_module(task.script), probe) if probe else "it has no probe"
+    return (
+        find_difference(importlib.import_module(task.script), probe) if probe else "it has no probe"
+    )
 
 
 def main(record: bool = False) -> int:
@@ -125,7 +143,10 @@ def main(record: bool = False) -> int:
     failures = 0
     for path, tasks in groups.items():
         difference = replay(tasks[0])
-        print(f"{tasks[0].script} {' '.join(tasks[0].flags.split())}".strip() + ":", difference or "as recorded")
+        print(
+            f"{tasks[0].script} {' '.join(tasks[0].flags.split())}".strip() + ":",
+            difference or "as recorded",
+        )
         if difference and record:
             path.write_text(json.dumps(record_probe(tasks)) + "\n", encoding="utf-8")
             print(f"  Recorded in {path}")

@@ -10,7 +10,7 @@ from importlib.metadata import distributions
 from importlib.util import find_spec
 from pathlib import Path
 
-import psutil
+import joblib
 import torch
 
 from benchmark import ROOT, SCRIPTS, BenchmarkError
@@ -19,7 +19,9 @@ from benchmark.suites import Job, Task, digest
 
 PACKAGES = {"torch", "numpy", "gymnasium", "ale-py", "mujoco", "box2d", "stable-baselines3"}
 ENTRY_POINT = re.compile(r"(?P<module>\w+(\.\w+)*):\S+")  # as gym.make and gym.register take one
-PARSING = threading.Lock()  # jobs start in threads, and ast.parse is not thread-safe in some 3.11 releases
+PARSING = (
+    threading.Lock()
+)  # jobs start in threads, and ast.parse is not thread-safe in some 3.11 releases
 
 
 def list_jobs(task: Task, peer: bool = False) -> list[Job]:
@@ -39,10 +41,14 @@ def name_behaviour(task: Task) -> str:
 
 
 def hash_code(task: Task, peer: bool = False) -> str:
-    """Covers the script, the task's own module, and whatever they import from the user's folders."""
+    """Covers the script, the task's own module, and what they import from the user's folders."""
     if peer:
         return hash_peer(task)
-    script = find_module(task.script, [Path.cwd(), ROOT])[0] if task.script in SCRIPTS else Path(task.script)
+    script = (
+        find_module(task.script, [Path.cwd(), ROOT])[0]
+        if task.script in SCRIPTS
+        else Path(task.script)
+    )
     folders = [script.parent, Path.cwd()]
     trees = read_trees([script, *find_task_module(task.env_id, [*folders, ROOT])], folders)
     return digest(spell(trees), length=12)
@@ -64,7 +70,9 @@ def read_trees(files: list[Path], folders: list[Path]) -> list[ast.Module]:
     while waiting:
         if (path := waiting.pop().resolve()) not in trees:
             trees[path] = parse(path)
-            waiting += [file for name in list_imports(trees[path]) for file in find_module(name, folders)]
+            waiting += [
+                file for name in list_imports(trees[path]) for file in find_module(name, folders)
+            ]
     return list(trees.values())
 
 
@@ -74,7 +82,9 @@ def find_task_module(env_id: str, folders: list[Path]) -> list[Path]:
         return []
     name = entry_point["module"]
     installed = find_spec(name.partition(".")[0])
-    places = [*(installed.submodule_search_locations or [installed.origin or ""])] if installed else []
+    places = (
+        [*(installed.submodule_search_locations or [installed.origin or ""])] if installed else []
+    )
     return find_module(name, [*folders, *(Path(place).parent for place in places)])
 
 
@@ -96,7 +106,9 @@ def list_imports(tree: ast.Module) -> list[str]:
             names += [alias.name for alias in node.names]
         elif isinstance(node, ast.ImportFrom) and node.module:
             names += [node.module, *(f"{node.module}.{alias.name}" for alias in node.names)]
-        elif isinstance(node, ast.Constant) and (entry_point := ENTRY_POINT.fullmatch(str(node.value))):
+        elif isinstance(node, ast.Constant) and (
+            entry_point := ENTRY_POINT.fullmatch(str(node.value))
+        ):
             names.append(entry_point["module"])
     return names
 
@@ -110,41 +122,59 @@ def parse(path: Path) -> ast.Module:
 
 
 def spell(node: object) -> str:
-    """A syntax tree as text. Unlike ast.dump, it leaves out the empty fields that each Python version adds to."""
+    """A syntax tree as text, without the empty fields that each Python adds to ast.dump."""
     if isinstance(node, list):
         return f"[{','.join(spell(item) for item in node if not is_docstring(item))}]"
     if not isinstance(node, ast.AST):
         return ascii(node)
     fields = dict(ast.iter_fields(node))
     if isinstance(node, ast.JoinedStr):  # some versions pad an f-string with empty pieces
-        fields["values"] = [part for part in node.values if not (isinstance(part, ast.Constant) and part.value == "")]
-    filled = [f"{name}={spell(value)}" for name, value in sorted(fields.items()) if value not in (None, [])]
+        fields["values"] = [
+            part
+            for part in node.values
+            if not (isinstance(part, ast.Constant) and part.value == "")
+        ]
+    filled = [
+        f"{name}={spell(value)}"
+        for name, value in sorted(fields.items())
+        if value not in (None, [])
+    ]
     return f"{type(node).__name__}({','.join(filled)})"
 
 
 def is_docstring(node: object) -> bool:
-    return isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant) and isinstance(node.value.value, str)
+    return (
+        isinstance(node, ast.Expr)
+        and isinstance(node.value, ast.Constant)
+        and isinstance(node.value.value, str)
+    )
 
 
 def describe_commit() -> str:
     """The last commit that changed a script, marked if they have been edited since."""
 
     def git(*words: str) -> str:
-        return subprocess.check_output(["git", *words, "--", "ppo_*.py"], cwd=ROOT, text=True, stderr=subprocess.PIPE)
+        return subprocess.check_output(
+            ["git", *words, "--", "ppo_*.py"], cwd=ROOT, text=True, stderr=subprocess.PIPE
+        )
 
     try:
-        return git("log", "-1", "--format=%h").strip() + (" with edits" if git("status", "--porcelain") else "")
+        return git("log", "-1", "--format=%h").strip() + (
+            " with edits" if git("status", "--porcelain") else ""
+        )
     except (OSError, subprocess.CalledProcessError):
         return "unknown"
 
 
 def describe_machine() -> dict[str, str]:
-    versions = {package.name.lower().replace("_", "-"): package.version for package in distributions()}
+    versions = {
+        package.name.lower().replace("_", "-"): package.version for package in distributions()
+    }
     packages = [f"{name} {versions[name]}" for name in sorted(PACKAGES & versions.keys())]
     cpu = torch.cpu.get_capabilities().get("cpu_name") or platform.machine()
     gpu = torch.cuda.get_device_name() if torch.cuda.is_available() else "no GPU"
     return {
         "commit": describe_commit(),
         "packages": ", ".join([f"python {platform.python_version()}", *packages]),
-        "hardware": f"{cpu}, {psutil.cpu_count()} cores, {gpu}",
+        "hardware": f"{cpu}, {joblib.cpu_count()} cores, {gpu}",
     }

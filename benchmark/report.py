@@ -1,4 +1,4 @@
-"""Draw a suite's table and plots from stored results, without training: python -m benchmark.report classic"""
+"""Draw a suite's table and plots from stored results: python -m benchmark.report classic"""
 
 import re
 import sys
@@ -19,13 +19,32 @@ from benchmark.suites import SUITES, Task, file_name, read_suite
 PUBLISHED = tomllib.loads(Path(__file__).with_name("published.toml").read_text(encoding="utf-8"))
 PEER = "SB3, our settings"
 SLACK = 1.03  # a source's last milestone may lie just past our last step
-HEADER = ["Task", "Steps", "Score", "Share of milestones", "Best published", PEER, "Target", "Verdict"]
-DETAILS_HEADER = ["Task", "Run by", "Seeds", "Each seed", "95% interval", "Code", *map(str.title, SETUP)]
+HEADER = [
+    "Task",
+    "Steps",
+    "Score",
+    "Share of milestones",
+    "Best published",
+    PEER,
+    "Target",
+    "Verdict",
+]
+DETAILS_HEADER = [
+    "Task",
+    "Run by",
+    "Seeds",
+    "Each seed",
+    "95% interval",
+    "Code",
+    *map(str.title, SETUP),
+]
 METHOD = (
-    "A score is the mean return of the last 100 training episodes: the mean over seeds ± their standard deviation. "
-    "A share is our mean over a source's milestones, divided by its own. On tasks whose returns are often negative, "
-    "both are counted from a random policy's. Each source's task version is in brackets. SB3 is Stable-Baselines3; "
-    "our settings were not chosen for it. A stale result was made by other code than today's, and passes nothing."
+    "A run's score is the mean return of its last 100 training episodes, less any from before its "
+    "last eighth. A task's is the mean over seeds ± their standard deviation. A share is our mean "
+    "over a source's milestones, divided by its own. On tasks whose returns are often negative, "
+    "both are counted from a random policy's. Each source's task version is in brackets. SB3 is "
+    "Stable-Baselines3; our settings were not chosen for it. A stale result was made by code that "
+    "learns otherwise than today's, or may, and passes nothing."
 )
 
 
@@ -40,9 +59,11 @@ def without_version(name: str) -> str:
 
 
 def read_published(env_id: str) -> list[Reference]:
-    """Matched by name alone, since most were made on older versions of a task. The label says which."""
+    """Matched by name alone, since most are of older versions of a task. The label says which."""
     return [
-        Reference(f"{source['name']} ({version.rpartition('-')[2]})", np.array(points), source["metric"])
+        Reference(
+            f"{source['name']} ({version.rpartition('-')[2]})", np.array(points), source["metric"]
+        )
         for source in PUBLISHED["sources"].values()
         for version, points in source["curves"].items()
         if without_version(version) == without_version(env_id)
@@ -64,7 +85,11 @@ def read_overlays(env_id: str, files: list[Path], folder: Path) -> dict[Path, Re
 
 def list_scores(results: list[Result]) -> list[float]:
     """Nothing if a seed has no score, since the others alone would flatter the task."""
-    return [result.curve[-1, 1] for result in results] if all(len(result.curve) for result in results) else []
+    return (
+        [result.curve[-1, 1] for result in results]
+        if all(len(result.curve) for result in results)
+        else []
+    )
 
 
 def judge(task: Task, results: list[Result]) -> str:
@@ -82,7 +107,10 @@ def judge(task: Task, results: list[Result]) -> str:
 
 
 def cut_references(references: list[Reference], end: float) -> list[Reference]:
-    cut = [Reference(label, curve[curve[:, 0] <= SLACK * end], metric) for label, curve, metric in references]
+    cut = [
+        Reference(label, curve[curve[:, 0] <= SLACK * end], metric)
+        for label, curve, metric in references
+    ]
     return [reference for reference in cut if len(reference.curve)]
 
 
@@ -107,7 +135,9 @@ def format_score(results: list[Result]) -> str:
     return format_number(float(np.mean(scores))) + spread
 
 
-def list_cells(task: Task, ours: list[Result], peer: list[Result], published: list[Reference]) -> list[str]:
+def list_cells(
+    task: Task, ours: list[Result], peer: list[Result], published: list[Reference]
+) -> list[str]:
     best = max(published, key=lambda reference: reference.curve[-1, 1], default=None)
     return [
         escape(task.env_id),
@@ -123,58 +153,79 @@ def list_cells(task: Task, ours: list[Result], peer: list[Result], published: li
 
 def list_details(results: list[Result], expected: int) -> list[str]:
     def list_values(name: str) -> str:
-        return escape(", ".join(dict.fromkeys(result.notes.get(name, "not recorded") for result in results)))
+        return escape(
+            ", ".join(dict.fromkeys(result.notes.get(name, "not recorded") for result in results))
+        )
 
     scores, code = list_scores(results), list_values("code")
     if all("probe" in result.notes for result in results):
         code = f"probe {list_values('probe')}"
     if stale := sum(result.stale for result in results):
         code += f"; {stale} of {len(results)} stale"
-    each = "; ".join(format_number(result.curve[-1, 1]) if len(result.curve) else "none" for result in results)
+    each = "; ".join(
+        format_number(result.curve[-1, 1]) if len(result.curve) else "none" for result in results
+    )
     interval = format_interval(estimate_mean(scores)) if scores else ""
     return [f"{len(results)} of {expected}", each, interval, code, *map(list_values, SETUP)]
 
 
-def plot_task(task: Task, ours: list[Result], peer: list[Result], references: list[Reference], out: Path) -> str:
+def plot_task(
+    task: Task, ours: list[Result], peer: list[Result], references: list[Reference], out: Path
+) -> str:
     plot, finished = Plot(task.env_id), all(result.finished for result in ours)
     # An unfinished run gets an axis of its own length, so that it can be read.
     end = task.steps if finished else min(task.steps, 2 * max(result.reached for result in ours))
     plot.add_seeds("Ours", ours, 0)
     plot.add_seeds(PEER, peer, 1)
     for number, (label, curve, _) in enumerate(cut_references(references, end)):
-        plot.add_curve(label, curve, "--" if len(curve) > 1 else "o", 2 + number % 8)  # a lone figure is a dot
+        plot.add_curve(
+            label, curve, "--" if len(curve) > 1 else "o", 2 + number % 8
+        )  # a lone figure is a dot
     if finished:
         plot.axes.axhline(task.target, color="grey", linestyle=":", label="Target")
     plot.axes.set_xlim(right=SLACK * end)
     return plot.save(out)
 
 
-def write_report(tasks: list[Task], results: Path, out: Path, overlay: Path | None = None) -> dict[str, str]:
+def write_report(
+    tasks: list[Task], results: Path, out: Path, overlay: Path | None = None
+) -> dict[str, str]:
     """Write README.md and a plot for each task, print the table, and return each task's verdict."""
     undrawn = [path for path in sorted(overlay.rglob("[!.]*")) if path.is_file()] if overlay else []
     out.mkdir(parents=True, exist_ok=True)
     rows, details, images, verdicts = [], [], [], {}
     metrics: dict[str, str] = {}
     for task in tasks:
-        ours, peer = read_results(results, list_jobs(task)), read_results(results, list_jobs(task, peer=True))
+        ours, peer = (
+            read_results(results, list_jobs(task)),
+            read_results(results, list_jobs(task, peer=True)),
+        )
         published = cut_references(read_published(task.env_id), task.steps)
         metrics |= {reference.label.rpartition(" ")[0]: reference.metric for reference in published}
         verdicts[task.env_id] = judge(task, ours)
         rows.append(list_cells(task, ours, peer, published))
         for name, found, seeds in [(task.script, ours, task.seeds), (PEER, peer, task.peer_seeds)]:
             if found:
-                details.append([escape(task.env_id), escape(name), *list_details(found, len(seeds))])
+                details.append(
+                    [escape(task.env_id), escape(name), *list_details(found, len(seeds))]
+                )
         if any(len(result.curve) for result in ours):
             overlays = read_overlays(task.env_id, undrawn, overlay) if overlay else {}
             undrawn = [path for path in undrawn if path not in overlays]
             images.append(plot_task(task, ours, peer, [*published, *overlays.values()], out))
     table = format_table(HEADER, rows)
     page = [f"# Results: {escape(results.name)}", table, METHOD, *images, "## How they were made"]
-    page += [format_table(DETAILS_HEADER, details), format_table(["Source", "Its metric"], metrics.items())]
+    page += [
+        format_table(DETAILS_HEADER, details),
+        format_table(["Source", "Its metric"], metrics.items()),
+    ]
     (out / "README.md").write_text("\n\n".join(page) + "\n", encoding="utf-8")
     print(table, f"The report is {out / 'README.md'}", sep="\n")
     for path in undrawn:
-        print(f"Not drawn, since it is not the Task-vN.csv of a task with a curve here: {path}", file=sys.stderr)
+        print(
+            f"Not drawn, since it is not the Task-vN.csv of a task with a curve here: {path}",
+            file=sys.stderr,
+        )
     return verdicts
 
 

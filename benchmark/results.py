@@ -1,4 +1,4 @@
-"""Reads a run's curve from its folder, and stores it as a small CSV under notes that say how it was made."""
+"""Reads a run's curve from its folder, and stores it as a small CSV with notes on its making."""
 
 import csv
 import math
@@ -17,13 +17,16 @@ from benchmark.suites import Job, digest
 STORED = Path(__file__).with_name("results")
 COLUMNS = ["step", "mean_return"]
 SETUP = ("device", "precision", "backend")
+WINDOW = "the last 100 episodes, within an eighth of the run"
 ORIGIN = "origin.txt"  # in a run's folder: the notes of each of its pieces
 GROUPED = re.compile(r"-?[1-9]\d{0,2}([.,]\d{3})+")  # may hold a thousands separator
 
 
 @dataclass
 class Result:
-    notes: dict[str, str]  # command, code, probe, device, precision, backend, commit, packages, hardware, steps, status
+    notes: dict[
+        str, str
+    ]  # command, code, probe, device, precision, backend, commit, packages, hardware, steps, status
     curve: np.ndarray  # rows of step and last-100 mean; none if no episode has finished
     stale: bool = False  # made by other code than its job would run now
 
@@ -48,8 +51,12 @@ class RunFolder:
     batch_size: int
 
     def result_at(self, steps: int) -> Result:
-        finished = self.reached > max(0, steps - self.batch_size)  # a run rounds down to whole batches
-        curve = last_100_curve(read_episodes(self.path, self.num_episodes), steps, min(steps, self.reached))
+        finished = self.reached > max(
+            0, steps - self.batch_size
+        )  # a run rounds down to whole batches
+        curve = last_100_curve(
+            read_episodes(self.path, self.num_episodes), steps, min(steps, self.reached)
+        )
         return Result({"status": "finished" if finished else "partial"}, curve)
 
 
@@ -59,28 +66,49 @@ def read_run_folder(folder: Path) -> RunFolder:
         saved = torch.load(path, map_location="cpu", weights_only=True)
         settings, setup = saved["settings"], saved.get("setup", {})
         batch_size = settings["num_envs"] * settings["num_steps"]
-        return RunFolder(folder, settings, setup, saved["global_step"], saved["num_episodes"], batch_size)
+        return RunFolder(
+            folder, settings, setup, saved["global_step"], saved["num_episodes"], batch_size
+        )
     except Exception as error:  # torch has no one error for a damaged file
-        raise BenchmarkError(f"{path} is unreadable, cut short or not a checkpoint of these scripts") from error
+        raise BenchmarkError(
+            f"{path} is unreadable, cut short or not a checkpoint of these scripts"
+        ) from error
 
 
 def read_episodes(folder: Path, count: int | None) -> np.ndarray:
-    """Rows of step and return. A killed run logs more than its checkpoint counts, and the last may be torn."""
+    """Rows of step and return. A killed run logs more than it saves, and the last may be torn."""
     path = folder / "episodes.csv"
-    episodes = np.empty((0, 2)) if count == 0 else read_table(path, ["global_step", "episodic_return"], count)
+    episodes = (
+        np.empty((0, 2))
+        if count == 0
+        else read_table(path, ["global_step", "episodic_return"], count)
+    )
     if len(episodes) < (count or 0):
-        raise BenchmarkError(f"{path} has {len(episodes)} of the {count} episodes that the checkpoint counts")
+        raise BenchmarkError(
+            f"{path} has {len(episodes)} of the {count} episodes that the checkpoint counts"
+        )
     if (np.diff(episodes[:, 0]) < 0).any():
         raise BenchmarkError(f"{path} is not in the order of its steps")
     return episodes
 
 
 def last_100_curve(episodes: np.ndarray, steps: int, reached: int) -> np.ndarray:
-    """The mean of the last 100 episodes at each hundredth of a run, and where it stopped."""
-    grid = [step for step in (steps * part // 100 for part in range(1, 100)) if step < reached] + [reached]
+    """The score at each hundredth of a run, and where it stopped."""
+    grid = [step for step in (steps * part // 100 for part in range(1, 100)) if step < reached] + [
+        reached
+    ]
     counts = np.searchsorted(episodes[:, 0], grid, side="right")
-    rows = [(step, episodes[max(0, n - 100) : n, 1].mean()) for step, n in zip(grid, counts, strict=True) if n]
+    rows = [(step, score(episodes[:n], steps)) for step, n in zip(grid, counts, strict=True) if n]
     return np.array(rows).reshape(-1, 2)
+
+
+def score(episodes: np.ndarray, steps: int) -> float:
+    """The mean of the last 100, less any that ended over an eighth of the run before the last.
+
+    In a short run, 100 episodes would reach back to when the agent knew nothing.
+    """
+    ends, returns = episodes[-100:].T
+    return returns[ends >= ends[-1] - steps / 8].mean()
 
 
 def is_stored(results: Path) -> bool:
@@ -89,7 +117,7 @@ def is_stored(results: Path) -> bool:
 
 
 def store_run(job: Job, folder: Path, results: Path) -> None:
-    """Store the curve of the job's run as far as it got. The peer has no checkpoint, and is stored only whole."""
+    """Store the job's curve as far as it got. The peer has no checkpoint, and is stored whole."""
     steps = job.task.steps
     reached, count, finished = steps, None, True
     if not job.peer:
@@ -98,22 +126,34 @@ def store_run(job: Job, folder: Path, results: Path) -> None:
         reached, count = run.reached, run.num_episodes
         finished = reached >= steps or reached + run.batch_size > (job.task.schedule or steps)
     if reached:
-        notes = {"command": job.command, "code": job.code, **read_notes(folder / ORIGIN), "steps": str(reached)}
+        notes = {
+            "command": job.command,
+            "code": job.code,
+            **read_notes(folder / ORIGIN),
+            "steps": str(reached),
+        }
+        notes["window"] = WINDOW
         if job.probe and is_stored(results):
             notes["probe"] = job.probe
         notes["status"] = "finished" if finished else "partial"
-        write_result(results, job, Result(notes, last_100_curve(read_episodes(folder, count), steps, reached)))
+        write_result(
+            results,
+            job,
+            Result(notes, last_100_curve(read_episodes(folder, count), steps, reached)),
+        )
 
 
 def write_result(folder: Path, job: Job, result: Result) -> None:
-    """Store the result, with every digit. One of another run that lies in its place moves to replaced/."""
+    """Store the result, with every digit. Another run's that is in its place moves to replaced/."""
     folder.mkdir(parents=True, exist_ok=True)
     path, temporary = folder / f"{job.name}.csv", folder / f"{job.name}.tmp"
     rows = [",".join(COLUMNS), *(f"{step:.0f},{score!r}" for step, score in result.curve.tolist())]
     temporary.write_text(format_notes(result.notes) + "\n".join(rows) + "\n", encoding="utf-8")
     if path.exists() and not carries_on(result, read_result_file(path)):
         (folder / "replaced").mkdir(exist_ok=True)
-        kept = path.replace(folder / "replaced" / f"{job.name}-{digest(path.read_text(encoding='utf-8'))}.csv")
+        kept = path.replace(
+            folder / "replaced" / f"{job.name}-{digest(path.read_text(encoding='utf-8'))}.csv"
+        )
         print(f"The earlier result is kept as {kept}")
     temporary.replace(path)
 
@@ -134,8 +174,10 @@ def read_results(folder: Path, jobs: list[Job]) -> list[Result]:
     for job in jobs:
         path = folder / f"{job.name}.csv"
         if path.exists() and (result := read_result_file(path)).notes["command"] == job.command:
-            name, current = ("probe", job.probe) if "probe" in result.notes else ("code", job.code)
-            result.stale = result.notes.get(name) != current
+            current = {"code": job.code, "window": WINDOW}
+            if "probe" in result.notes:
+                current = {"probe": job.probe}
+            result.stale = any(result.notes.get(name) != current[name] for name in current)
             results.append(result)
     return results
 
@@ -143,7 +185,9 @@ def read_results(folder: Path, jobs: list[Job]) -> list[Result]:
 def read_result_file(path: Path) -> Result:
     curve, notes = read_table(path, COLUMNS), read_notes(path)
     if not {"command", "status"} <= notes.keys():
-        raise BenchmarkError(f"{path} is not as the runner wrote it: it needs a command and a status")
+        raise BenchmarkError(
+            f"{path} is not as the runner wrote it: it needs a command and a status"
+        )
     return Result(notes, curve)
 
 
@@ -158,7 +202,9 @@ def note_origin(folder: Path, notes: dict[str, str]) -> None:
 
 def read_notes(path: Path) -> dict[str, str]:
     """A name that is noted more than once gets each value that it has had."""
-    pairs = dict.fromkeys(re.findall(r"^# (\w+): (.*)", path.read_text(encoding="utf-8-sig"), re.MULTILINE))
+    pairs = dict.fromkeys(
+        re.findall(r"^# (\w+): (.*)", path.read_text(encoding="utf-8-sig"), re.MULTILINE)
+    )
     return {name: "; ".join(value for other, value in pairs if other == name) for name, _ in pairs}
 
 
@@ -166,8 +212,10 @@ def read_table(path: Path, columns: list[str], count: int | None = None) -> np.n
     """The first count rows of these columns, of which the first holds steps."""
     try:
         cells = read_cells(path.read_text(encoding="utf-8-sig").splitlines(), columns, count)
-        # One cell such as 1,5 shows that the file's commas are decimal; 1,234 alone could be either.
-        decimal_comma = any("," in cell and "." not in cell and not GROUPED.fullmatch(cell) for _, _, cell in cells)
+        # A cell such as 1,5 shows that the file's commas are decimal; 1,234 could be either.
+        decimal_comma = any(
+            "," in cell and "." not in cell and not GROUPED.fullmatch(cell) for _, _, cell in cells
+        )
         return np.reshape([read_number(*cell, decimal_comma) for cell in cells], (-1, len(columns)))
     except UnicodeError as error:
         raise BenchmarkError(f"cannot read {path}: save it as UTF-8") from error
@@ -175,10 +223,14 @@ def read_table(path: Path, columns: list[str], count: int | None = None) -> np.n
         raise BenchmarkError(f"cannot read {path}: {error}") from error
 
 
-def read_cells(lines: list[str], columns: list[str], count: int | None) -> list[tuple[int, str, str]]:
-    """Each cell's line number, column and text. Lines above the header and empty rows are passed over."""
+def read_cells(
+    lines: list[str], columns: list[str], count: int | None
+) -> list[tuple[int, str, str]]:
+    """Each cell's line number, column and text, past the header and without empty rows."""
     for start, delimiter in product(range(len(lines)), ",;\t"):
-        names = [name.strip().lower() for name in next(csv.reader([lines[start]], delimiter=delimiter))]
+        names = [
+            name.strip().lower() for name in next(csv.reader([lines[start]], delimiter=delimiter))
+        ]
         if set(columns) <= set(names):
             break
     else:
@@ -198,7 +250,9 @@ def read_number(line: int, column: str, cell: str, decimal_comma: bool) -> float
         return 0.0
     problem, is_step = f"line {line}: {column} is {cell!r}", column.endswith("step")
     if ("." if decimal_comma else ",") in cell or (is_step and GROUPED.fullmatch(cell)):
-        raise ValueError(f"{problem}: write numbers with a decimal point and no thousands separator")
+        raise ValueError(
+            f"{problem}: write numbers with a decimal point and no thousands separator"
+        )
     try:
         number = float(cell.replace(",", "."))
     except ValueError:

@@ -23,7 +23,7 @@ def main(
     rerun_stale: bool = False,
     options: RunFlags = DEFAULT_OPTIONS,
 ) -> int:
-    """Train a suite, then report. Finished runs are skipped, interrupted ones resumed, and stale ones trained again.
+    """Train a suite, then report. It skips finished runs, resumes others, and repeats stale ones.
 
     Args:
         suite: quick, classic, continuous or atari
@@ -37,14 +37,19 @@ def main(
     whole_suite = {task.env_id: task for task in read_suite(suite_file, suite)}
     if unknown := tasks - whole_suite.keys():
         raise BenchmarkError(f"{suite} has no task {min(unknown)}; it has {', '.join(whole_suite)}")
-    chosen, folder = [whole_suite[env_id] for env_id in dict.fromkeys(tasks or whole_suite)], results / suite
+    chosen, folder = (
+        [whole_suite[env_id] for env_id in dict.fromkeys(tasks or whole_suite)],
+        results / suite,
+    )
     jobs = [job for task in chosen for job in list_jobs(task)]
     if peer:
         jobs += [job for task in chosen for job in list_jobs(task, peer=True)]
     if is_stored(folder):  # or new curves would be filed under a probe that they do not follow
         for task in {(task.script, task.flags): task for task in chosen}.values():
             if difference := replay(task):
-                raise BenchmarkError(f"{task.env_id}: {difference}. Run python -m benchmark.probes --record first")
+                raise BenchmarkError(
+                    f"{task.env_id}: {difference}. Run python -m benchmark.probes --record first"
+                )
     games = [job for job in jobs if job.task.script == "ppo_atari" and is_stored(folder)]
     stale = [job for job in games if any(old.stale for old in read_results(folder, [job]))]
     if spared := [] if rerun_stale else stale:

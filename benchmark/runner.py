@@ -1,4 +1,4 @@
-"""Carries jobs forward, each in a process of its own, here or on Slurm, and stores their curves as far as they get."""
+"""Carries jobs forward, here or on Slurm, and stores their curves as far as they get."""
 
 import argparse
 import os
@@ -12,6 +12,7 @@ from functools import partial
 from pathlib import Path
 from typing import Annotated
 
+import joblib
 import psutil
 import submitit
 import tyro
@@ -37,7 +38,9 @@ class RunOptions:
     def __post_init__(self) -> None:
         counts = (self.stop_at, self.workers, self.threads, self.slurm_minutes)
         if any(count is not None and count < 1 for count in counts):
-            raise BenchmarkError("--stop-at, --workers, --threads and --slurm-minutes must be above 0")
+            raise BenchmarkError(
+                "--stop-at, --workers, --threads and --slurm-minutes must be above 0"
+            )
 
 
 RunFlags = Annotated[RunOptions, tyro.conf.arg(name="")]  # --workers, not --options.workers
@@ -57,22 +60,44 @@ class Workplace:
 
 def train(jobs: list[Job], runs: Path, results: Path, options: RunOptions) -> int:
     """Carry on each job that has no finished, current result, and return how many failed."""
-    waiting = [job for job in jobs if not any(old.finished and not old.stale for old in read_results(results, [job]))]
-    print(f"{len(jobs) - len(waiting)} of {len(jobs)} runs are already finished in {results}", flush=True)
+    waiting = [
+        job
+        for job in jobs
+        if not any(old.finished and not old.stale for old in read_results(results, [job]))
+    ]
+    print(
+        f"{len(jobs) - len(waiting)} of {len(jobs)} runs are already finished in {results}",
+        flush=True,
+    )
     if stale := sum(result.stale for result in read_results(results, jobs)):
-        print(f"Stale results to train again: {stale}. The old ones move to {results / 'replaced'}", flush=True)
+        print(
+            f"Stale results to train again: {stale}. The old ones move to {results / 'replaced'}",
+            flush=True,
+        )
     if not waiting:
         return 0
-    cores = psutil.cpu_count() or 1
+    cores = joblib.cpu_count()  # those that taskset and a container's quota allow
     workers = options.workers or min(cores, len(waiting))
     threads = options.threads or (1 if options.slurm_partition else max(1, cores // workers))
     place = Workplace(runs.absolute(), results.absolute(), threads, options.stop_at)
-    outcomes = run_on_slurm(waiting, place, options) if options.slurm_partition else run_here(waiting, place, workers)
+    outcomes = (
+        run_on_slurm(waiting, place, options)
+        if options.slurm_partition
+        else run_here(waiting, place, workers)
+    )
     failures = 0
     for job, status in tqdm(outcomes, total=len(waiting), unit="run", disable=None):
         log = place.log(job)
-        last = log.read_text(encoding="utf-8", errors="replace").splitlines()[-1:] if log.exists() else []
-        tqdm.write("\n  ".join([f"{job.name}: failed, see {log}", *last]) if status else f"{job.name}: done")
+        last = (
+            log.read_text(encoding="utf-8", errors="replace").splitlines()[-1:]
+            if log.exists()
+            else []
+        )
+        tqdm.write(
+            "\n  ".join([f"{job.name}: failed, see {log}", *last])
+            if status
+            else f"{job.name}: done"
+        )
         failures += status != 0
     return failures
 
@@ -84,11 +109,16 @@ def execute(job: Job, place: Workplace) -> int:
     with place.log(job).open("a", encoding="utf-8") as log:
         try:
             command = [sys.executable, *job.program, *prepare_start(job, place)]
-            variables = child_variables(OMP_NUM_THREADS=str(place.threads), PYTHONIOENCODING="utf-8")
+            variables = child_variables(
+                OMP_NUM_THREADS=str(place.threads), PYTHONIOENCODING="utf-8"
+            )
             status = subprocess.call(command, stdout=log, stderr=log, env=variables)
             if (folder / "checkpoint.pt").exists() or (job.peer and status == 0):
                 store_run(job, folder, place.results)
-        except (BenchmarkError, OSError) as error:  # into the log, which is where the user is sent, also from a cluster
+        except (
+            BenchmarkError,
+            OSError,
+        ) as error:  # into the log, which is where the user is sent, also from a cluster
             print(f"error: {error}", file=log)
             return 1
     return status
@@ -98,16 +128,22 @@ def prepare_start(job: Job, place: Workplace) -> list[str]:
     """Ready the run's folder, and return the flags that start or resume it."""
     folder = job.folder(place.runs)
     if hash_code(job.task, job.peer) != job.code:
-        raise BenchmarkError(f"{job.task.script} or its task was edited after the command began; run it again")
+        raise BenchmarkError(
+            f"{job.task.script} or its task was edited after the command began; run it again"
+        )
     if job.peer:  # it keeps no checkpoint, and starts again
         for name in ("episodes.csv", ORIGIN):
             (folder / name).unlink(missing_ok=True)
     note_origin(folder, describe_machine())
     flags = [*job.flags, f"--run-dir={folder}"]
     if (folder / "checkpoint.pt").exists():
-        note_origin(folder, read_run_folder(folder).setup)  # a piece that was killed has not noted its own
+        note_origin(
+            folder, read_run_folder(folder).setup
+        )  # a piece that was killed has not noted its own
         parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
-        parser.add_argument("--init-from", "--init_from")  # left out, since a resumed run has weights of its own
+        parser.add_argument(
+            "--init-from", "--init_from"
+        )  # left out, since a resumed run has weights of its own
         flags = [*parser.parse_known_args(job.flags)[1], f"--resume={folder}"]
     if not job.peer and place.stop_at and place.stop_at < job.task.steps:
         flags.append(f"--stop-at={place.stop_at}")
@@ -136,9 +172,13 @@ def run_here(jobs: list[Job], place: Workplace, workers: int) -> Iterator[tuple[
             raise
 
 
-def run_on_slurm(jobs: list[Job], place: Workplace, options: RunOptions) -> Iterator[tuple[Job, int]]:
+def run_on_slurm(
+    jobs: list[Job], place: Workplace, options: RunOptions
+) -> Iterator[tuple[Job, int]]:
     try:
-        executor = submitit.AutoExecutor(place.runs / "slurm", cluster="slurm", slurm_max_num_timeout=100)
+        executor = submitit.AutoExecutor(
+            place.runs / "slurm", cluster="slurm", slurm_max_num_timeout=100
+        )
         executor.update_parameters(name="ppo", slurm_partition=options.slurm_partition)
         executor.update_parameters(timeout_min=options.slurm_minutes, cpus_per_task=place.threads)
         if options.slurm_gpus:
@@ -152,13 +192,13 @@ def run_on_slurm(jobs: list[Job], place: Workplace, options: RunOptions) -> Iter
 
 class SlurmJob:
     def __call__(self, job: Job, place: Workplace) -> int:
-        # Slurm's warning of the time limit reaches every process, and would kill the script before it
-        # saved. Started from a thread that blocks the signal, the script inherits the block.
+        # Slurm's warning of the time limit reaches every process, and would kill the script.
+        # Started from a thread that blocks the signal, the script inherits the block.
         block_warning = partial(signal.pthread_sigmask, signal.SIG_BLOCK, [signal.SIGUSR2])
         with ThreadPoolExecutor(1, initializer=block_warning) as pool:
             status = pool.submit(execute, job, place).result()
         if status in (128 + signal.SIGTERM, -signal.SIGTERM):
-            # Pre-empted, and saved. Leave no result behind, or submitit would take the requeued job for done.
+            # Pre-empted, and saved. With a result, submitit would take the requeued job for done.
             os._exit(128 + signal.SIGTERM)
         return status
 

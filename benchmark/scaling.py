@@ -1,4 +1,4 @@
-"""Time the scripts at ten times the environments, and with workers, on an idle machine: python -m benchmark.scaling"""
+"""Time the scripts at ten times the environments, and with workers: python -m benchmark.scaling"""
 
 import time
 from dataclasses import replace
@@ -30,8 +30,10 @@ gym.register("Slow-v0", lambda **settings: Slow(gym.make("CartPole-v1", **settin
 gym.register("SlowContinuous-v0", lambda **settings: Slow(gym.make("Pendulum-v1", **settings)))
 
 
-def main(device: str = "cpu", tasks: tuple[TaskName, ...] = ("CartPole", "HalfCheetah", "Breakout")) -> int:
-    """Print Markdown tables. The minibatch count is kept, so minibatches grow tenfold with the environments.
+def main(
+    device: str = "cpu", tasks: tuple[TaskName, ...] = ("CartPole", "HalfCheetah", "Breakout")
+) -> int:
+    """Print Markdown tables, on an idle machine. Minibatches grow tenfold with the environments.
 
     Args:
         device: the torch device
@@ -39,15 +41,27 @@ def main(device: str = "cpu", tasks: tuple[TaskName, ...] = ("CartPole", "HalfCh
     """
     print("; ".join(describe_machine().values()))
     for name in tasks:
-        small = Workload(**TABLES["equal-settings"][name]["workload"]).with_flags(f"--device {device}")
-        large = replace(small, num_envs=10 * small.num_envs, iterations=max(2, small.iterations // 3))
+        small = Workload(**TABLES["equal-settings"][name]["workload"]).with_flags(
+            f"--device {device}"
+        )
+        large = replace(
+            small, num_envs=10 * small.num_envs, iterations=max(2, small.iterations // 3)
+        )
         sides = {f"`--num-envs {side.num_envs}`": side for side in (small, large)}
         print("\n" + format_table([name, *COLUMNS], time_in_turns(sides, rounds=1)), flush=True)
     for script, env_id in SLOW_TASKS.items():
-        flags = f"--env-id benchmark.scaling:{env_id} --num-minibatches 4 --update-epochs 4 --device {device}"
+        flags = f"--env-id benchmark.scaling:{env_id} --device {device}"
+        flags += " --num-minibatches 4 --update-epochs 4"
         slow = Workload(script, flags, num_envs=2, num_steps=256, iterations=4)
-        sides = {f"`{choice}`": slow.with_flags(choice) for choice in ("--env-backend serial", "--env-backend workers")}
-        print("\n" + format_table([f"{script}.py, 2 ms a step", *COLUMNS], time_in_turns(sides, rounds=3)), flush=True)
+        sides = {
+            f"`{choice}`": slow.with_flags(choice)
+            for choice in ("--env-backend serial", "--env-backend workers")
+        }
+        print(
+            "\n"
+            + format_table([f"{script}.py, 2 ms a step", *COLUMNS], time_in_turns(sides, rounds=3)),
+            flush=True,
+        )
     return 0
 
 

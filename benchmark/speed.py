@@ -9,7 +9,7 @@ from dataclasses import replace
 from statistics import geometric_mean, median
 from typing import Literal
 
-import psutil
+import joblib
 
 from benchmark import BenchmarkError, run_command
 from benchmark.pages import format_table
@@ -22,8 +22,8 @@ PATIENCE = 10  # a side has this many times the other's time to reach a score
 
 
 def tune_peer(peer: Workload) -> str:
-    """The thread count, and for Atari the kind of vector environment, at which the peer is fastest."""
-    cores = psutil.cpu_count() or 1
+    """The thread count, and for Atari the backend, at which the peer is fastest."""
+    cores = joblib.cpu_count()
     choices = [f"--num-threads {count}" for count in sorted({1, 2, 4, 8, cores}) if count <= cores]
     if peer.script.endswith("ppo_atari"):
         choices += [f"{choice} --env-backend workers" for choice in choices]
@@ -32,12 +32,14 @@ def tune_peer(peer: Workload) -> str:
 
 
 def time_environment(workload: Workload) -> float:
-    """Steps a second of our vector environment under random actions: the ceiling for any learner."""
+    """Steps a second of our environments under random actions: the ceiling for any learner."""
     script = importlib.import_module(workload.script)
     args = script.parse_args(f"{workload.flags} --num-envs {workload.num_envs}".split())
     with closing(script.make_envs(script.resolve_args(args))) as envs:
         envs.reset(seed=args.seed)
-        actions = [envs.action_space.sample() for _ in range(workload.iterations * workload.num_steps)]
+        actions = [
+            envs.action_space.sample() for _ in range(workload.iterations * workload.num_steps)
+        ]
         start = time.perf_counter()
         for action in actions:
             envs.step(action)
@@ -60,15 +62,19 @@ def tabulate_speeds(name: str, device: str, pairs: int) -> str:
 
 
 def race(name: str, seed: int, device: str, max_seconds: float) -> tuple[float, float]:
-    """Our seconds to the task's score, and the peer's. Only the task, the seed and the device are given to either."""
+    """Our seconds to the score, and the peer's. Each is given only the task, seed and device."""
     script, score = RACES[name]["script"], RACES[name]["score"]
     flags = ["--env-id", RACES[name]["env_id"], "--seed", str(seed), "--device", device]
     ours = race_to_score([script, *flags], score, max_seconds)
     limit = PATIENCE * ours if math.isfinite(ours) else max_seconds
     peer = race_to_score(["benchmark.peer", "defaults", *flags], score, limit)
-    if math.isinf(ours) and max_seconds < PATIENCE * peer < math.inf:  # ours may have been cut off too soon
+    if (
+        math.isinf(ours) and max_seconds < PATIENCE * peer < math.inf
+    ):  # ours may have been cut off too soon
         ours = race_to_score([script, *flags], score, PATIENCE * peer)
-    print(f"{name}, seed {seed}: ours {ours:.1f} s, Stable-Baselines3 {peer:.1f} s", file=sys.stderr)
+    print(
+        f"{name}, seed {seed}: ours {ours:.1f} s, Stable-Baselines3 {peer:.1f} s", file=sys.stderr
+    )
     return ours, peer
 
 
@@ -79,7 +85,7 @@ def format_seconds(own: float, other: float) -> str:
 
 
 def tabulate_races(times: dict[str, list[tuple[float, float]]]) -> str:
-    """A side that is not there in time counts as PATIENCE times slower. If neither gets there, there is no ratio."""
+    """A side that is too late counts as PATIENCE times slower. If both are, there is no ratio."""
     rows, ratios = [], []
     for name, pairs in times.items():
         ratio = math.nan
@@ -91,7 +97,9 @@ def tabulate_races(times: dict[str, list[tuple[float, float]]]) -> str:
         rows.append([name, f"{RACES[name]['score']:,}", ours_cell, peer_cell, format_ratio(ratio)])
     mean = geometric_mean(ratios) if all(map(math.isfinite, ratios)) else math.nan
     rows.append(["Geometric mean", "", "", "", format_ratio(mean)])
-    return format_table(["Task", "Score", "Ours, s", "Stable-Baselines3, s", "Its time over ours"], rows)
+    return format_table(
+        ["Task", "Score", "Ours, s", "Stable-Baselines3, s", "Its time over ours"], rows
+    )
 
 
 def format_ratio(ratio: float) -> str:
@@ -100,27 +108,36 @@ def format_ratio(ratio: float) -> str:
 
 
 def main(
-    tables: tuple[Literal["equal-settings", "time-to-score"], ...] = ("equal-settings", "time-to-score"),
+    tables: tuple[Literal["equal-settings", "time-to-score"], ...] = (
+        "equal-settings",
+        "time-to-score",
+    ),
     tasks: tuple[str, ...] = (),
     device: str = "cpu",
     pairs: int = 3,
     max_seconds: float = 1800,
 ) -> int:
-    """Print Markdown tables of steps a second at equal settings, and of seconds to a score at each side's defaults.
+    """Print tables of steps a second at equal settings, and of seconds to a score at the defaults.
 
     Args:
         tables: which tables to make
-        tasks: only these tasks of benchmark/speed.toml, such as CartPole, in whichever table has them
+        tasks: only these tasks of benchmark/speed.toml, such as CartPole
         device: the torch device for both sides
         pairs: how many times the sides take turns at equal settings
         max_seconds: when to give up on a score that neither side has reached
     """
-    workloads = [name for name in tasks or WORKLOADS if name in WORKLOADS and "equal-settings" in tables]
+    workloads = [
+        name for name in tasks or WORKLOADS if name in WORKLOADS and "equal-settings" in tables
+    ]
     races = [name for name in tasks or RACES if name in RACES and "time-to-score" in tables]
     if unknown := set(tasks) - {*workloads, *races}:
-        raise BenchmarkError(f"{min(unknown)} is in none of the chosen --tables: see benchmark/speed.toml")
+        raise BenchmarkError(
+            f"{min(unknown)} is in none of the chosen --tables: see benchmark/speed.toml"
+        )
     if pairs < 3 or not max_seconds > 0:
-        raise BenchmarkError("--pairs must be 3 or more, for a median to mean something, and --max-seconds above 0")
+        raise BenchmarkError(
+            "--pairs must be 3 or more, for a median to mean something, and --max-seconds above 0"
+        )
     if races and sys.platform == "darwin":
         raise BenchmarkError("macOS cannot hold a process to one core: use --tables equal-settings")
     print("; ".join(describe_machine().values()))

@@ -38,7 +38,9 @@ class Task:
         if self.script not in SCRIPTS and not str(self.script).endswith(".py"):
             raise ValueError(f"script must be a .py file, or one of {', '.join(SCRIPTS)}")
         if self.peer_seeds and self.script not in SCRIPTS:
-            raise ValueError(f"Stable-Baselines3 can take its settings only from {', '.join(SCRIPTS)}")
+            raise ValueError(
+                f"Stable-Baselines3 can take its settings only from {', '.join(SCRIPTS)}"
+            )
         if not (self.seeds and are_seeds(self.seeds) and are_seeds(self.peer_seeds)):
             raise ValueError("seeds must be a list of different whole numbers, from 0 to 2**32 - 1")
         if type(self.steps) is not int or type(self.schedule) is not int or self.steps <= 0:
@@ -51,11 +53,15 @@ class Task:
             raise ValueError("flags must be one string")
         for word in shlex.split(self.flags):  # raises on an open quote
             if (flag := word.partition("=")[0].replace("_", "-")) in RESERVED_FLAGS:
-                raise ValueError(f"flags cannot hold {flag}: the runner sets the task, seed, length and folder")
+                raise ValueError(
+                    f"flags cannot hold {flag}: the runner sets the task, seed, length and folder"
+                )
             if flag in UNTRAINED_FLAGS:
                 raise ValueError(f"flags cannot hold {flag}: nothing would be trained")
             if re.search(r"[^\S \t]", word):  # a result keeps its command on one line
-                raise ValueError(f"flags hold a line break or a special space in {word!r}: use a plain space")
+                raise ValueError(
+                    f"flags hold a line break or a special space in {word!r}: use a plain space"
+                )
 
 
 @dataclass
@@ -71,7 +77,9 @@ class Job:
     @property
     def name(self) -> str:
         label = "peer" if self.peer else "ours"
-        if variant := self.task.variant:  # the digest keeps apart names that differ only in case or punctuation
+        if (
+            variant := self.task.variant
+        ):  # the digest keeps apart names that differ only in case or punctuation
             label = re.sub(r"[^\w.-]", "_", variant)[:30] + "-" + digest(variant)
         return f"{file_name(self.task.env_id)}-{label}-{self.seed}"
 
@@ -93,7 +101,7 @@ class Job:
         return shlex.join(["python", *self.program, *self.flags])
 
     def folder(self, runs: Path) -> Path:
-        """Named for the command and the code too, so that neither can change in the middle of a run."""
+        """Named for the command and the code too, so that neither can change in mid-run."""
         return runs / f"{self.name}-{digest(self.command + self.code)}"
 
 
@@ -123,7 +131,9 @@ def check_task_names(env_ids: Sequence[str]) -> None:
     seen: dict[str, str] = {}
     for env_id in env_ids:
         if (name := file_name(env_id).casefold()) in seen:
-            raise BenchmarkError(f"the tasks {seen[name]} and {env_id} would overwrite each other's results")
+            raise BenchmarkError(
+                f"the tasks {seen[name]} and {env_id} would overwrite each other's results"
+            )
         seen[name] = env_id
 
 

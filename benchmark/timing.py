@@ -48,18 +48,24 @@ class Workload:
 
     def time(self, **variables: str) -> Trial:
         batch_size = self.num_envs * self.num_steps
-        command = f"{self.script} {self.flags} --num-envs {self.num_envs} --num-steps {self.num_steps}"
+        command = (
+            f"{self.script} {self.flags} --num-envs {self.num_envs} --num-steps {self.num_steps}"
+        )
         command += f" --total-timesteps {(WARM_UP + self.iterations) * batch_size}"
         return summarize(list(watch(command.split(), variables)), batch_size)
 
 
-def watch(command: list[str], variables: dict[str, str], one_core: bool = False) -> Generator[Sighting, None, None]:
-    """Run python -m with the command, in a scratch folder, until it ends or the iterator is closed."""
+def watch(
+    command: list[str], variables: dict[str, str], one_core: bool = False
+) -> Generator[Sighting, None, None]:
+    """Run python -m with the command, in a scratch folder, until it ends or this is closed."""
     with TemporaryDirectory() as folder, open(Path(folder, "log"), "w+", errors="replace") as log:
         words = [sys.executable, "-m", *command, "--run-dir", "run"]
         table, offset, running = Path(folder, "run/episodes.csv"), 0, True
         start = time.perf_counter()
-        process = psutil.Popen(words, stdout=log, stderr=log, cwd=folder, env=child_variables(**variables))
+        process = psutil.Popen(
+            words, stdout=log, stderr=log, cwd=folder, env=child_variables(**variables)
+        )
         try:
             if one_core:
                 process.cpu_affinity(process.cpu_affinity()[-1:])
@@ -91,8 +97,12 @@ def read_new_episodes(table: Path, offset: int) -> tuple[list[tuple[int, float]]
 
 
 def summarize(sightings: list[Sighting], batch_size: int) -> Trial:
-    """An iteration's episodes are logged together, so the last one's step tells which iteration it was."""
-    ends = [(math.ceil(seen.episodes[-1][0] / batch_size), seen.seconds) for seen in sightings if seen.episodes]
+    """An iteration's episodes are logged together, so the last one's step tells which it was."""
+    ends = [
+        (math.ceil(seen.episodes[-1][0] / batch_size), seen.seconds)
+        for seen in sightings
+        if seen.episodes
+    ]
     steady = {iteration: seconds for iteration, seconds in ends if iteration >= WARM_UP}
     if len(steady) < 2:
         raise BenchmarkError("too few iterations finished an episode to time the run")
@@ -102,22 +112,40 @@ def summarize(sightings: list[Sighting], batch_size: int) -> Trial:
 
 
 def time_in_turns(sides: dict[str, Workload], rounds: int) -> list[list[str]]:
-    """A row for each side: its label, then COLUMNS. Ratios are to the first side's speed in the same round."""
+    """A row for each side: its label, then COLUMNS. Ratios are to the first side, in each round."""
     with TemporaryDirectory() as cache:  # empty, so that the first round compiles from cold
-        trials = [[side.time(TORCHINDUCTOR_CACHE_DIR=cache) for side in sides.values()] for _ in range(rounds)]
+        trials = [
+            [side.time(TORCHINDUCTOR_CACHE_DIR=cache) for side in sides.values()]
+            for _ in range(rounds)
+        ]
     by_side = [list(own) for own in zip(*trials, strict=True)]
-    return [[label, *list_speed_cells(own, by_side[0])] for label, own in zip(sides, by_side, strict=True)]
+    return [
+        [label, *list_speed_cells(own, by_side[0])]
+        for label, own in zip(sides, by_side, strict=True)
+    ]
 
 
 def list_speed_cells(trials: list[Trial], baseline: list[Trial]) -> list[str]:
-    ratios = [own.steps_per_second / base.steps_per_second for own, base in zip(trials, baseline, strict=True)]
+    ratios = [
+        own.steps_per_second / base.steps_per_second
+        for own, base in zip(trials, baseline, strict=True)
+    ]
     speed, seconds, megabytes = map(median, zip(*trials, strict=True))
-    ratio = "" if trials is baseline else f"**{median(ratios):.2f}** ({min(ratios):.2f} to {max(ratios):.2f})"
-    return [ratio, f"{speed:,.0f}", f"{trials[0].process_seconds:.0f}, {seconds:.0f}", f"{megabytes:,.0f}"]
+    ratio = (
+        ""
+        if trials is baseline
+        else f"**{median(ratios):.2f}** ({min(ratios):.2f} to {max(ratios):.2f})"
+    )
+    return [
+        ratio,
+        f"{speed:,.0f}",
+        f"{trials[0].process_seconds:.0f}, {seconds:.0f}",
+        f"{megabytes:,.0f}",
+    ]
 
 
 def seconds_to_score(sightings: Iterable[Sighting], score: float, limit: float) -> float:
-    """When the mean of a full window of episodes first reached the score; inf if the run or the limit ended first."""
+    """When a full window's mean first reached the score; inf if the run or limit ended first."""
     returns: list[float] = []
     for seen in sightings:
         if seen.seconds > limit:

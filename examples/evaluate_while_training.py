@@ -6,36 +6,30 @@ python -m examples.evaluate_while_training --every 10000
 import sys
 from statistics import fmean
 
-import gymnasium as gym
 import tyro
 
-import ppo_discrete as ppo
-
-
-def play(env: gym.Env, agent: ppo.Agent, seed: int) -> float:
-    obs, _ = env.reset(seed=seed)
-    score = 0.0
-    for _ in range(10_000):  # not every environment has a time limit
-        obs, reward, terminated, truncated, _ = env.step(agent.predict(obs))
-        score += float(reward)
-        if terminated or truncated:
-            break
-    return score
+from examples.copies import import_script
 
 
 def main(
-    env_id: str = "CartPole-v1", steps: int = 100_000, every: int = 10_000, episodes: int = 10
+    script: str = "ppo_discrete",  # or the path of a copy
+    env_id: str | None = None,  # None is the script's own
+    steps: int = 100_000,
+    every: int = 10_000,
+    episodes: int = 10,
 ) -> dict[int, float]:
     if min(every, episodes) < 1:
         sys.exit("error: --every and --episodes must be above 0")
-    scores = {}
+    ppo, scores = import_script(script), {}
     try:
-        args = ppo.resolve_args(ppo.Args(env_id=env_id, total_timesteps=steps))
-        with ppo.make_env(args) as env:
+        task = {"env_id": env_id or ppo.Args.env_id, "total_timesteps": steps}
+        args = ppo.resolve_args(ppo.Args(**task, deterministic=True))
+        with ppo.Tidy(ppo.make_env(args)) as env:
             for iteration in ppo.learn(args):
                 step = iteration.global_step
                 if step % every < args.batch_size:
-                    scores[step] = fmean(play(env, iteration.agent, seed) for seed in range(episodes))
+                    games = [ppo.play(env, iteration.agent, args, seed) for seed in range(episodes)]
+                    scores[step] = fmean(score for score, *_ in games)
                     print(f"step {step}: mean return {scores[step]:g} over {episodes} episodes")
     except ppo.RunError as error:
         sys.exit(f"error: {error}")

@@ -1,4 +1,4 @@
-"""Search the discrete script's settings with Optuna, which drops a trial that falls behind the others.
+"""Search a script's settings with Optuna, which drops a trial that falls behind the others.
 
 python -m examples.optuna_search --env-id Acrobot-v1 --trials 30
 
@@ -8,14 +8,15 @@ Every trial has the same seed. Check the winner on other seeds before you trust 
 import sys
 from dataclasses import replace
 from statistics import fmean
+from typing import Any
 
 import optuna
 import tyro
 
-import ppo_discrete as ppo
+from examples.copies import import_script
 
 
-def score_trial(trial: optuna.Trial, fixed: ppo.Args) -> float:
+def score_trial(trial: optuna.Trial, ppo: Any, fixed: Any) -> float:
     rate = trial.suggest_float("learning_rate", 1e-5, 1e-2, log=True)
     args = replace(fixed, learning_rate=rate, gae_lambda=trial.suggest_float("gae_lambda", 0.8, 1))
     returns: list[float] = []
@@ -30,7 +31,15 @@ def score_trial(trial: optuna.Trial, fixed: ppo.Args) -> float:
     return fmean(returns[-20:])
 
 
-def main(env_id: str = "CartPole-v1", steps: int = 50_000, trials: int = 20, seed: int = 101) -> optuna.Study:
+def main(
+    script: str = "ppo_discrete",  # or the path of a copy
+    env_id: str | None = None,  # None is the script's own
+    steps: int = 50_000,
+    trials: int = 20,
+    seed: int = 101,
+) -> optuna.Study:
+    ppo = import_script(script)
+    env_id = env_id or ppo.Args.env_id
     if trials < 1:
         sys.exit("error: --trials must be above 0")
     pruner = optuna.pruners.MedianPruner(n_startup_trials=3, n_warmup_steps=steps // 4)
@@ -39,8 +48,10 @@ def main(env_id: str = "CartPole-v1", steps: int = 50_000, trials: int = 20, see
         ppo.make_env(fixed).close()  # a wrong id is refused here, and not as a failed trial
     except ppo.RunError as error:
         sys.exit(f"error: {error}")
-    study = optuna.create_study(direction="maximize", sampler=optuna.samplers.TPESampler(seed=seed), pruner=pruner)
-    study.optimize(lambda trial: score_trial(trial, fixed), n_trials=trials)
+    study = optuna.create_study(
+        direction="maximize", sampler=optuna.samplers.TPESampler(seed=seed), pruner=pruner
+    )
+    study.optimize(lambda trial: score_trial(trial, ppo, fixed), n_trials=trials)
     print(f"Best mean of the last 20 returns: {study.best_value:g}, with {study.best_params}")
     return study
 

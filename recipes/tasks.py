@@ -15,15 +15,19 @@ def make_blind_cartpole(**settings: Any) -> gym.Env:
 
 
 class Dial(gym.Env):
-    """One step. It pays up to 1 for naming a number's sign with a choice, and its size with a continuous action."""
+    """One step. It pays up to 1 for choosing a number's sign, and giving its size as a float."""
 
     observation_space = spaces.Box(-1, 1, (1,))
 
     def __init__(self, keyed: bool = False) -> None:
         sign, size = spaces.Discrete(3, start=-1), spaces.Box(0, 1, (1,))
-        self.action_space = spaces.Dict(sign=sign, size=size) if keyed else spaces.Tuple([sign, size])
+        self.action_space = (
+            spaces.Dict(sign=sign, size=size) if keyed else spaces.Tuple([sign, size])
+        )
 
-    def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple[np.ndarray, dict]:
+    def reset(
+        self, *, seed: int | None = None, options: dict | None = None
+    ) -> tuple[np.ndarray, dict]:
         super().reset(seed=seed)
         self.number = self.np_random.uniform(-1, 1, 1).astype(np.float32)
         return self.number, {}
@@ -31,13 +35,21 @@ class Dial(gym.Env):
     def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict]:
         assert action in self.action_space, action
         sign, size = action.values() if isinstance(action, dict) else action
-        return self.number.copy(), max(0, 1 - 2 * abs(sign * size - self.number).item()), True, False, {}
+        return (
+            self.number.copy(),
+            max(0, 1 - 2 * abs(sign * size - self.number).item()),
+            True,
+            False,
+            {},
+        )
 
 
 class Signpost(gym.Env):
-    """One step. An image has a bright side, and a number says whether that side or the other pays 1."""
+    """One step. An image has a bright side, and a number says whether that or the other pays 1."""
 
-    observation_space = spaces.Dict(image=spaces.Box(0, 255, (16, 16, 3), np.uint8), swap=spaces.Box(-1, 1, (1,)))
+    observation_space = spaces.Dict(
+        image=spaces.Box(0, 255, (16, 16, 3), np.uint8), swap=spaces.Box(-1, 1, (1,))
+    )
     action_space = spaces.Discrete(2)
 
     def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple[dict, dict]:
@@ -45,7 +57,10 @@ class Signpost(gym.Env):
         side, swap = self.np_random.integers(2, size=2)
         image = np.zeros((16, 16, 3), np.uint8)
         image[:, 8 * side : 8 * side + 8] = 255
-        self.obs, self.answer = {"image": image, "swap": np.array([2 * swap - 1], np.float32)}, side ^ swap
+        self.obs, self.answer = (
+            {"image": image, "swap": np.array([2 * swap - 1], np.float32)},
+            side ^ swap,
+        )
         return self.obs, {}
 
     def step(self, action: Any) -> tuple[dict, float, bool, bool, dict]:
@@ -53,7 +68,7 @@ class Signpost(gym.Env):
 
 
 class Lock(gym.Env):
-    """A combination of 16 presses, in which a wrong one starts it again. Each step pays 1 once it is open."""
+    """A combination of 16 presses; a wrong one starts it again. Once open, each step pays 1."""
 
     observation_space = spaces.Discrete(17)
     action_space = spaces.Discrete(2)

@@ -1,4 +1,4 @@
-"""Runs a script as __main__ in a process of its own, forked from a server that has imported torch once."""
+"""Runs a script as __main__ in its own process, forked from a server that has imported torch."""
 
 import json
 import multiprocessing
@@ -17,7 +17,14 @@ import pytest
 METHOD = "forkserver" if "forkserver" in multiprocessing.get_all_start_methods() else "spawn"
 CONTEXT = multiprocessing.get_context(METHOD)
 if METHOD == "forkserver":
-    PACKAGES = ["torch.utils.tensorboard", "torch._dynamo", "stable_baselines3", "ale_py", "tyro", "pytest"]
+    PACKAGES = [
+        "torch.utils.tensorboard",
+        "torch._dynamo",
+        "stable_baselines3",
+        "ale_py",
+        "tyro",
+        "pytest",
+    ]
     CONTEXT.set_forkserver_preload(PACKAGES)
 
 
@@ -40,7 +47,9 @@ def become_script(path, flags, log, variables, setup):
     os.chdir(log.parent)
     if hasattr(os, "setsid"):
         os.setsid()  # so that a test can signal the whole group, as a terminal does
-    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background jobs start with it ignored
+    signal.signal(
+        signal.SIGINT, signal.default_int_handler
+    )  # a shell's background jobs start with it ignored
     with open(log, "a") as file:
         os.dup2(file.fileno(), 1)
         os.dup2(file.fileno(), 2)
@@ -84,17 +93,27 @@ class Command:
 
 
 def call(script, setup="", flags=(), **settings):
-    """The exit status and the output. A process is started only for a path, or for a setup to run first."""
+    """The exit status and the output. A process is started only for a path, or for a setup."""
     if setup or not hasattr(script, "main"):
         command = Command(script, setup, flags, **settings)
         return command.finish(), command.output
-    with redirect_stdout(StringIO()) as output, redirect_stderr(output), pytest.MonkeyPatch.context() as patch:
-        patch.setattr(sys, "path", list(sys.path))  # main changes the path, and the signals' handlers
+    with (
+        redirect_stdout(StringIO()) as output,
+        redirect_stderr(output),
+        pytest.MonkeyPatch.context() as patch,
+    ):
+        patch.setattr(
+            sys, "path", list(sys.path)
+        )  # main changes the path, and the signals' handlers
         handlers = {number: signal.getsignal(number) for number in signal.Signals}
         try:
             script.main([*flags, *to_flags(settings)])
         except SystemExit as stop:
-            return (1, f"{output.getvalue()}{stop}") if isinstance(stop.code, str) else (stop.code, output.getvalue())
+            return (
+                (1, f"{output.getvalue()}{stop}")
+                if isinstance(stop.code, str)
+                else (stop.code, output.getvalue())
+            )
         finally:
             for number, handler in handlers.items():
                 if signal.getsignal(number) != handler:

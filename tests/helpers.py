@@ -5,6 +5,7 @@ import shutil
 import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from types import SimpleNamespace
 
 import gymnasium as gym
 import numpy as np
@@ -44,19 +45,31 @@ def import_edited(script, *changes):
 def import_mine():
     spec = importlib.util.spec_from_file_location("mine", Path("mine.py").absolute())
     sys.modules["mine"] = module = importlib.util.module_from_spec(spec)
-    exec(compile(Path("mine.py").read_text(), spec.origin, "exec"), vars(module))  # no stale bytecode
+    exec(
+        compile(Path("mine.py").read_text(), spec.origin, "exec"), vars(module)
+    )  # no stale bytecode
     return module
 
 
 def tiny(script, env_kwargs=(), **changes):
     """Settings for four iterations of 16 steps, in the folder run."""
-    settings = dict(num_envs=2, num_steps=8, num_minibatches=2, update_epochs=1, total_timesteps=64, num_threads=1)
+    settings = dict(
+        num_envs=2,
+        num_steps=8,
+        num_minibatches=2,
+        update_epochs=1,
+        total_timesteps=64,
+        num_threads=1,
+    )
     if is_atari(script):
-        settings |= dict(env_id="scripted_envs:CueGame-v0", env_kwargs={"frames": 40} | dict(env_kwargs))
+        settings |= dict(
+            env_id="scripted_envs:CueGame-v0", env_kwargs={"frames": 40} | dict(env_kwargs)
+        )
         settings |= dict(precision="float32", env_backend="serial")
     else:
         settings |= dict(
-            env_id="scripted_envs:Spaces-v0", env_kwargs={"action": ACTION[script.SCRIPT]} | dict(env_kwargs)
+            env_id="scripted_envs:Spaces-v0",
+            env_kwargs={"action": ACTION[script.SCRIPT]} | dict(env_kwargs),
         )
     if "env_id" in changes:
         settings["env_kwargs"] = dict(env_kwargs)
@@ -65,7 +78,10 @@ def tiny(script, env_kwargs=(), **changes):
 
 def scripted(script, name, **env_kwargs):
     """Settings for one of scripted_envs, with the kind of action that the script takes."""
-    return {"env_id": f"scripted_envs:{name}-v0", "env_kwargs": {"action": ACTION[script.SCRIPT]} | env_kwargs}
+    return {
+        "env_id": f"scripted_envs:{name}-v0",
+        "env_kwargs": {"action": ACTION[script.SCRIPT]} | env_kwargs,
+    }
 
 
 def train_tiny(script, **changes):
@@ -87,6 +103,15 @@ def score(agent, obs, actions):
     """The log-probabilities, entropies and values."""
     policy, values = agent.policy_and_value(obs)
     return policy.log_prob(actions), policy.entropy(), values
+
+
+def sample(agent, obs):
+    return agent.policy_and_value(obs)[0].sample()
+
+
+def compute_gae(script, rewards, values, next_values, terminated, truncated, *factors):
+    rollout = SimpleNamespace(rewards=rewards, terminated=terminated, truncated=truncated)
+    return script.compute_gae(rollout, values, next_values, *factors)
 
 
 def make_batch(script, agent, size=8):
@@ -125,6 +150,26 @@ def spy(monkeypatch, owner, name):
     return calls
 
 
+def watch_gae(monkeypatch, script):
+    """Records each call as (arguments, advantages), with the arguments of compute_gae above."""
+    calls, original = [], script.compute_gae
+
+    def recorder(rollout, values, next_values, *factors):
+        arrays = rollout.rewards, values, next_values, rollout.terminated, rollout.truncated
+        calls.append(([*arrays, *factors], original(rollout, values, next_values, *factors)))
+        return calls[-1][1]
+
+    monkeypatch.setattr(script, "compute_gae", recorder)
+    return calls
+
+
+def watch_saves(monkeypatch, script):
+    """Records the step of each save."""
+    steps, save = [], script.Run.save
+    monkeypatch.setattr(script.Run, "save", lambda run: (steps.append(run.step), save(run)))
+    return steps
+
+
 def watch_iterations(monkeypatch, script):
     """Records each Iteration that learn hands to train after an update."""
     iterations, learn = [], script.learn
@@ -155,16 +200,27 @@ def read_episodes(folder="run"):
 
 def read_curves(folder="run"):
     """The points of each tag, as TensorBoard's Python reader shows them."""
-    with TemporaryDirectory() as ordered:  # the names of files begun in one second may not sort by age
-        for number, path in enumerate(sorted(Path(folder).glob("events.*"), key=lambda path: path.stat().st_mtime_ns)):
+    with (
+        TemporaryDirectory() as ordered
+    ):  # the names of files begun in one second may not sort by age
+        for number, path in enumerate(
+            sorted(Path(folder).glob("events.*"), key=lambda path: path.stat().st_mtime_ns)
+        ):
             shutil.copy(path, Path(ordered, f"events.out.tfevents.{number:03d}"))
         events = EventAccumulator(ordered, size_guidance={"scalars": 0}).Reload()
-    return {tag: np.array([(one.step, one.value) for one in events.Scalars(tag)]) for tag in events.Tags()["scalars"]}
+    return {
+        tag: np.array([(one.step, one.value) for one in events.Scalars(tag)])
+        for tag in events.Tags()["scalars"]
+    }
 
 
 def assert_logs_whole(batch_size=16, folder="run"):
     """One point for each iteration and each episode up to the checkpoint, and nothing else."""
-    checkpoint, episodes, curves = load(f"{folder}/checkpoint.pt"), read_episodes(folder), read_curves(folder)
+    checkpoint, episodes, curves = (
+        load(f"{folder}/checkpoint.pt"),
+        read_episodes(folder),
+        read_curves(folder),
+    )
     assert len(episodes) == checkpoint["num_episodes"]
     assert (np.diff(episodes[:, 0]) > 0).all()
     assert episodes[-100:, 1].tolist() == checkpoint["recent_returns"]

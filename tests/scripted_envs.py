@@ -38,10 +38,14 @@ OBSERVATIONS = {
     "image": spaces.Box(0, 255, (9, 12, 3), np.uint8),
     "channels-first": spaces.Box(0, 255, (3, 9, 12), np.uint8),
     "stacked-colour": spaces.Box(0, 255, (2, 9, 12, 3), np.uint8),
-    "image-and-vector": spaces.Dict(image=spaces.Box(0, 255, (9, 12, 3), np.uint8), speed=spaces.Box(0, 1, (1,))),
+    "image-and-vector": spaces.Dict(
+        image=spaces.Box(0, 255, (9, 12, 3), np.uint8), speed=spaces.Box(0, 1, (1,))
+    ),
     "mission": spaces.Dict(place=spaces.Box(0, 1, (2,)), mission=spaces.Space()),
     "codes": spaces.MultiDiscrete([5, 3]),
     "keyed-codes": spaces.Dict(codes=spaces.MultiDiscrete([5, 3]), speed=spaces.Box(0, 1, (1,))),
+    "camera": spaces.Box(0, 255, (480, 640, 3), np.uint8),
+    "million": spaces.Discrete(10**6),
     "sequence": spaces.Sequence(spaces.Discrete(2)),
 }
 
@@ -56,19 +60,30 @@ def fail(fault, obs, reward):
         os.chdir(tempfile.mkdtemp(dir="."))
     if fault == "rename" and Path("run").exists() and not Path("renamed").exists():
         Path("run").rename("renamed")
+        Path("run").mkdir()  # as a second run would
+    if fault == "swallow":
+        try:
+            Path("blocked").touch()
+            time.sleep(1000)
+        except BaseException:
+            pass
     if fault == "code":
-        return obs | {"codes": np.array([5, 0])} if isinstance(obs, dict) else np.array([5, 0]), reward
+        return obs | {"codes": np.array([5, 0])} if isinstance(obs, dict) else np.array(
+            [5, 0]
+        ), reward
     if fault == "flatten":
         spaces.flatten(spaces.Discrete(2), 5)
     return obs * np.nan if fault == "observation" else obs, np.inf if fault == "reward" else reward
 
 
 class Counter(gym.Env):
-    """Observes base + step * count and pays 1, through one reused array. With pixels, it is a wrapped game."""
+    """Observes base + step * count in one reused array, and pays 1. With pixels, it is a game."""
 
     def __init__(self, action="discrete", pixels=False, length=3, end="terminated", step=1, base=0):
         self.action_space = ACTIONS[action]
-        self.observation_space = spaces.Box(0, 255, (4, 84, 84), np.uint8) if pixels else spaces.Box(0, 255, (1,))
+        self.observation_space = (
+            spaces.Box(0, 255, (4, 84, 84), np.uint8) if pixels else spaces.Box(0, 255, (1,))
+        )
         self.obs = np.zeros(self.observation_space.shape, self.observation_space.dtype)
         self.length, self.end, self.stride, self.base = length, end, step, base
         if pixels:
@@ -85,17 +100,31 @@ class Counter(gym.Env):
         self.obs[:] = self.base + self.count * self.stride
         over = self.count == self.length
         info = {"episode_frame_number": 4 * self.count}
-        return self.obs, 1.0, over and self.end != "truncated", over and self.end != "terminated", info
+        return (
+            self.obs,
+            1.0,
+            over and self.end != "truncated",
+            over and self.end != "terminated",
+            info,
+        )
 
 
 class Spaces(gym.Env):
-    """Random observations from any space. It pays the first action number, and checks every action."""
+    """Random observations from any space. It checks each action, and pays its first number."""
 
     metadata = {"render_modes": ["rgb_array"], "render_fps": 10}
 
-    def __init__(self, action="discrete", obs="box", length=5, fault=None, fault_at=0, render_mode=None):
+    def __init__(
+        self, action="discrete", obs="box", length=5, fault=None, fault_at=0, render_mode=None
+    ):
         self.action_space, self.observation_space = ACTIONS[action], deepcopy(OBSERVATIONS[obs])
-        self.length, self.fault, self.fault_at, self.render_mode, self.steps = length, fault, fault_at, render_mode, 0
+        self.length, self.fault, self.fault_at, self.render_mode, self.steps = (
+            length,
+            fault,
+            fault_at,
+            render_mode,
+            0,
+        )
         if fault == "constructor":
             raise TypeError("a bug of the user's")
         if fault == "space":
@@ -117,6 +146,7 @@ class Spaces(gym.Env):
         )
         if self.steps == self.fault_at:
             obs, reward = fail(self.fault, obs, reward)
+            self.length = -1 if self.fault == "stick" else self.length
         return obs, reward, self.count == self.length, False, {}
 
     def render(self):
@@ -145,13 +175,19 @@ class Cue(gym.Env):
 
 
 class CueGame(gym.Env):
-    """An Atari look-alike with no lives and no FIRE. Each frame pays 1 for the action on the bright side."""
+    """An Atari look-alike with no lives or FIRE. Each frame pays 1 for naming the bright side."""
 
     observation_space = spaces.Box(0, 255, (84, 84, 3), np.uint8)
     action_space = spaces.Discrete(3)
 
     def __init__(self, frameskip=1, frames=80, fault=None, fault_at=0):
-        self.ale, self.frames, self.fault, self.fault_at, self.steps = self, frames, fault, fault_at, 0
+        self.ale, self.frames, self.fault, self.fault_at, self.steps = (
+            self,
+            frames,
+            fault,
+            fault_at,
+            0,
+        )
 
     def get_action_meanings(self):
         return ["NOOP", "LEFT", "RIGHT"]
@@ -174,7 +210,13 @@ class CueGame(gym.Env):
         reward = float(action == self.side + 1)
         if self.steps == self.fault_at:
             _, reward = fail(self.fault, 0, reward)
-        return self.image, reward, self.count == self.frames, False, {"episode_frame_number": self.count}
+        return (
+            self.image,
+            reward,
+            self.count == self.frames,
+            False,
+            {"episode_frame_number": self.count},
+        )
 
 
 class Untidy(gym.Wrapper):
@@ -192,10 +234,24 @@ class Untidy(gym.Wrapper):
         obs, reward, terminated, truncated, info = self.env.step(action)
         if self.habit == "odd info":
             values = [1, None, "draw", {"by": 2}, np.zeros(2), np.zeros(3), 10**30, lambda: 0, [1]]
-            info = info | {"winner": values[self.np_random.integers(len(values))], "totals": 1, "episode": 2}
+            info = info | {
+                "winner": values[self.np_random.integers(len(values))],
+                "totals": 1,
+                "episode": 2,
+            }
         if self.habit == "reports" and terminated:
-            info = info | {"is_success": bool(self.np_random.integers(2)), "distance": np.float32(2.5), "note": "text"}
-        return obs, np.array([reward]) if self.habit == "array reward" else reward, terminated, truncated, info
+            info = info | {
+                "is_success": bool(self.np_random.integers(2)),
+                "distance": np.float32(2.5),
+                "note": "text",
+            }
+        return (
+            obs,
+            np.array([reward]) if self.habit == "array reward" else reward,
+            terminated,
+            truncated,
+            info,
+        )
 
     def close(self):
         if self.habit == "notes its close":
@@ -204,11 +260,13 @@ class Untidy(gym.Wrapper):
 
 
 class Side(gym.Env):
-    """One step, which pays 1 for the action that names the side: as a sign, or as the way that a dot moves."""
+    """One step, which pays 1 for naming the side: shown as a sign, or by how a dot moves."""
 
     def __init__(self, action="discrete", size=1.0, dot=False):
         self.action_space, self.size, self.dot = ACTIONS[action], size, dot
-        self.observation_space = spaces.Box(0, 255, (4, 16, 16), np.uint8) if dot else spaces.Box(-1, 1, (1,))
+        self.observation_space = (
+            spaces.Box(0, 255, (4, 16, 16), np.uint8) if dot else spaces.Box(-1, 1, (1,))
+        )
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
@@ -225,7 +283,7 @@ class Side(gym.Env):
 
 
 class Playlist(gym.Env):
-    """One step. Each reset opens the next recording, and each recording has its pay, whatever the action."""
+    """One step. Each reset opens the next recording, which has its pay, whatever the action."""
 
     observation_space = spaces.Box(-1, 1, (1,))
 
@@ -246,31 +304,54 @@ class Drawn(gym.Env):
     """One step, which pays what reset drew from the environment's own spaces."""
 
     def __init__(self, action="discrete"):
-        self.action_space, self.observation_space = deepcopy(ACTIONS[action]), spaces.Box(-1, 1, (1,))
+        self.action_space, self.observation_space = (
+            deepcopy(ACTIONS[action]),
+            spaces.Box(-1, 1, (1,)),
+        )
 
     def reset(self, *, seed=None, options=None):
         self.obs = self.observation_space.sample()
         return self.obs, {}
 
     def step(self, action):
-        return self.obs, float(self.obs[0] + np.ravel(self.action_space.sample())[0]), True, False, {}
+        return (
+            self.obs,
+            float(self.obs[0] + np.ravel(self.action_space.sample())[0]),
+            True,
+            False,
+            {},
+        )
 
 
 class Quiz(gym.Env):
     """Each of 20 steps asks a two-way question. The last info has the share of right answers."""
 
     def __init__(self, action="discrete", shows="angle", units=(1, 1), offset=0, pays=(0, 1)):
-        self.action_space, self.shows, self.units, self.offset, self.pays = ACTIONS[action], shows, units, offset, pays
+        self.action_space, self.shows, self.units, self.offset, self.pays = (
+            ACTIONS[action],
+            shows,
+            units,
+            offset,
+            pays,
+        )
         pictures = {"grid": (7, 7, 3), "lamp": (16, 16, 3)}
         self.observation_space = spaces.Box(-np.inf, np.inf, (2,))
         if shows in pictures:
             self.observation_space = spaces.Box(0, 255, pictures[shows], np.uint8)
 
     def ask(self):
-        rng, obs = self.np_random, np.zeros(self.observation_space.shape, self.observation_space.dtype)
+        rng, obs = (
+            self.np_random,
+            np.zeros(self.observation_space.shape, self.observation_space.dtype),
+        )
         self.answer = rng.integers(2)
-        if self.shows == "angle":  # a distance that says nothing, and an angle whose sign is the answer
-            obs[:] = np.multiply([rng.random(), (2 * self.answer - 1) * rng.random()], self.units) + self.offset
+        if (
+            self.shows == "angle"
+        ):  # a distance that says nothing, and an angle whose sign is the answer
+            obs[:] = (
+                np.multiply([rng.random(), (2 * self.answer - 1) * rng.random()], self.units)
+                + self.offset
+            )
         if self.shows == "grid":  # codes for the floor, the player, and a goal to its left or right
             obs[..., 0], obs[3, 3, 0] = 1, 10
             obs[rng.integers(7), 4 * self.answer + rng.integers(3)] = 8, 1, 0
@@ -285,7 +366,13 @@ class Quiz(gym.Env):
 
     def step(self, action):
         self.marks.append(int((np.ravel(action)[0] > 0) == self.answer))
-        return self.ask(), self.pays[self.marks[-1]], len(self.marks) == 20, False, {"right": np.mean(self.marks)}
+        return (
+            self.ask(),
+            self.pays[self.marks[-1]],
+            len(self.marks) == 20,
+            False,
+            {"right": np.mean(self.marks)},
+        )
 
 
 class Verdict(gym.Env):
@@ -297,7 +384,13 @@ class Verdict(gym.Env):
         return np.zeros(1, np.float32), {}
 
     def step(self, action):
-        return np.zeros(1, np.float32), 20 - (action.item() - 0.6) ** 2, True, False, {"action": action.item()}
+        return (
+            np.zeros(1, np.float32),
+            20 - (action.item() - 0.6) ** 2,
+            True,
+            False,
+            {"action": action.item()},
+        )
 
 
 class Canvas(Counter):

@@ -14,7 +14,9 @@ PAGES = [
 
 
 def test_every_fault_is_documented_with_its_test():
-    assert {fault.name for fault in FAULTS} == {f"M{n}" for n in range(1, 14)} | {f"A{n}" for n in range(1, 5)}
+    assert {fault.name for fault in FAULTS} == {f"M{n}" for n in range(1, 14)} | {
+        f"A{n}" for n in range(1, 5)
+    }
     page = (ROOT / "docs/pitfalls.md").read_text("utf-8")
     for fault in FAULTS:
         assert re.search(rf"\| {fault.name} \|.*`{fault.guard}`", page), fault
@@ -33,4 +35,7 @@ def test_links_and_named_tests_exist():
 def test_every_fault_can_still_be_planted():
     for fault in FAULTS:
         for script in fault.scripts:
-            assert (ROOT / f"{script}.py").read_text("utf-8").count(fault.right) == 1, (script, fault)
+            assert (ROOT / f"{script}.py").read_text("utf-8").count(fault.right) == 1, (
+                script,
+                fault,
+            )

@@ -4,7 +4,7 @@ import ale_py
 import gymnasium as gym
 import numpy as np
 import pytest
-from helpers import spy, train_tiny
+from helpers import train_tiny, watch_gae
 from stable_baselines3.common.atari_wrappers import AtariWrapper
 
 import ppo_atari
@@ -37,11 +37,19 @@ def true_games(monkeypatch):
 
 def play(env_id, steps, **env_kwargs):
     """Trains on one game, with an update that costs nothing."""
-    sizes = dict(num_envs=1, num_steps=steps, total_timesteps=steps, num_minibatches=steps // 2, target_kl=1e-30)
+    sizes = dict(
+        num_envs=1,
+        num_steps=steps,
+        total_timesteps=steps,
+        num_minibatches=steps // 2,
+        target_kl=1e-30,
+    )
     return train_tiny(ppo_atari, env_id=env_id, env_kwargs=env_kwargs, **sizes)
 
 
-@pytest.mark.parametrize(("env_id", "sticky"), [(BREAKOUT, 0), ("Breakout-v4", 0), ("ALE/Breakout-v5", 0.25)])
+@pytest.mark.parametrize(
+    ("env_id", "sticky"), [(BREAKOUT, 0), ("Breakout-v4", 0), ("ALE/Breakout-v5", 0.25)]
+)
 def test_a_step_is_four_frames_and_the_protocol_is_printed(env_id, sticky, capsys):
     env, ale = make_game(env_id)
     before = ale.getEpisodeFrameNumber()
@@ -50,13 +58,18 @@ def test_a_step_is_four_frames_and_the_protocol_is_printed(env_id, sticky, capsy
     assert (obs.shape, obs.dtype) == ((4, 84, 84), np.uint8)
     assert ale.getFloat("repeat_action_probability") == sticky
     play(env_id, 4)
-    protocol = "NoopResetEnv, MaxAndSkipEnv, WarpFrame, EpisodicLifeEnv, FireResetEnv, ClipRewardEnv"
+    protocol = (
+        "NoopResetEnv, MaxAndSkipEnv, WarpFrame, EpisodicLifeEnv, FireResetEnv, ClipRewardEnv"
+    )
     output = capsys.readouterr().out
     assert protocol in output and f"sticky actions {sticky}." in output
 
 
 def test_the_wrappers_equal_stable_baselines3s_stack():
-    ours, theirs = make_game()[0], gym.wrappers.FrameStackObservation(AtariWrapper(gym.make(BREAKOUT)), 4)
+    ours, theirs = (
+        make_game()[0],
+        gym.wrappers.FrameStackObservation(AtariWrapper(gym.make(BREAKOUT)), 4),
+    )
     theirs.reset(seed=0)
     for action in np.random.default_rng(0).integers(4, size=250):
         found, expected = ours.step(action), theirs.step(action)
@@ -66,7 +79,7 @@ def test_the_wrappers_equal_stable_baselines3s_stack():
 
 
 def test_logged_scores_are_raw_and_per_game(true_games, monkeypatch):
-    calls = spy(monkeypatch, ppo_atari, "compute_gae")
+    calls = watch_gae(monkeypatch, ppo_atari)
     summary = play("SpaceInvadersNoFrameskip-v4", 900)
     rewards, _, _, terminated, *_ = calls[0][0]
     assert true_games and summary.episodic_returns == [score for score, _ in true_games]

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from command_line import succeed
-from helpers import load, scripted, tiny
+from helpers import load, make_agent, scripted, tiny
 
 import ppo_continuous_beta
 
@@ -26,12 +26,18 @@ def learn_figure(script, steps, task, name):
     ids=str,
 )
 def test_the_units_of_observations_and_rewards_do_not_matter(vector_script, question):
-    assert learn_figure(vector_script, 30_000, scripted(vector_script, "Quiz", **question), "right") > 0.85
+    assert (
+        learn_figure(vector_script, 30_000, scripted(vector_script, "Quiz", **question), "right")
+        > 0.85
+    )
 
 
 @pytest.mark.parametrize(("shows", "share"), [("grid", 0.7), ("lamp", 0.85)])
 def test_a_picture_keeps_its_small_codes_and_its_colour(vector_script, shows, share):
-    assert learn_figure(vector_script, 20_000, scripted(vector_script, "Quiz", shows=shows), "right") > share
+    assert (
+        learn_figure(vector_script, 20_000, scripted(vector_script, "Quiz", shows=shows), "right")
+        > share
+    )
 
 
 def test_a_large_constant_does_not_hide_a_reward():
@@ -43,19 +49,22 @@ def test_a_large_constant_does_not_hide_a_reward():
 def test_scaling_keeps_different_rewards_apart(vector_script, rarity):
     rewards = np.zeros((rarity, 2), np.float32)
     rewards[-1] = 19.9, 20
-    scaled = vector_script.scale_rewards(rewards, rewards > 0, np.zeros(2), vector_script.Moments(), 0.99)
+    rollout = vector_script.Rollout(None, None, rewards, None, rewards > 0, rewards > 0)
+    scaled = make_agent(vector_script)[0].scale_rewards(rollout, 0.99)
     assert scaled[-1] == pytest.approx(rewards[-1] / np.sqrt(np.mean(rewards**2)))
 
 
 def test_a_picture_task_is_played_as_it_was_written(vector_script):
     settings = tiny(vector_script, **scripted(vector_script, "Canvas"), total_timesteps=96)
-    assert "9, 12, 3]) is read by a convolution" in succeed(vector_script, **settings)
+    assert "9, 12, 3]) is an image" in succeed(vector_script, **settings)
     assert load()["recent_returns"] == [40, 40]
     assert vector_script.train(vector_script.Args(resume="run")).episodic_lengths == [40, 40]
 
 
 def test_stacked_frames_differ_though_one_array_is_redrawn():
-    env = ppo_continuous_beta.make_env(ppo_continuous_beta.Args(env_id="scripted_envs:Canvas-v0", frame_stack=4))
+    env = ppo_continuous_beta.make_env(
+        ppo_continuous_beta.Args(env_id="scripted_envs:Canvas-v0", frame_stack=4)
+    )
     env.reset()
     frames = [env.step(np.zeros(1))[0] for _ in range(3)][-1]
     assert frames[:, 0, 0, 0].tolist() == [0, 1, 2, 3]

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from helpers import compute_gae
 
 
 def random_rollout(seed):
@@ -25,15 +26,18 @@ def test_gae_equals_the_direct_sum(script):
         arrays, factors = random_rollout(seed)
         for gamma, gae_lambda in [factors, (1, 1), (0.9, 0), (0, 0.9)]:
             expected = direct_sum(*arrays, gamma, gae_lambda)
-            np.testing.assert_allclose(script.compute_gae(*arrays, gamma, gae_lambda), expected, atol=1e-12)
+            np.testing.assert_allclose(
+                compute_gae(script, *arrays, gamma, gae_lambda), expected, atol=1e-12
+            )
 
 
 @pytest.mark.parametrize(
-    ("terminated", "truncated", "last"), [(False, False, 4), (False, True, 4), (True, False, -1), (True, True, -1)]
+    ("terminated", "truncated", "last"),
+    [(False, False, 4), (False, True, 4), (True, False, -1), (True, True, -1)],
 )
 def test_gae_worked_example(script, terminated, truncated, last):
     columns = [[0.0, 1.0], [1.0, 2.0], [2.0, 10.0], [False, terminated], [False, truncated]]
-    advantages = script.compute_gae(*(np.array(column)[:, None] for column in columns), 0.5, 0.5)
+    advantages = compute_gae(script, *(np.array(column)[:, None] for column in columns), 0.5, 0.5)
     assert advantages.ravel().tolist() == [last / 4, last]
 
 
@@ -42,4 +46,4 @@ def test_a_reward_reaches_only_its_own_episode(script, flag):
     arrays = [*np.zeros((3, 7, 3)), *np.zeros((2, 7, 3), bool)]
     arrays[flag][2, 1] = True
     arrays[0][5, 1] = 1
-    assert np.argwhere(script.compute_gae(*arrays, 0.9, 0.9)).tolist() == [[3, 1], [4, 1], [5, 1]]
+    assert np.argwhere(compute_gae(script, *arrays, 0.9, 0.9)).tolist() == [[3, 1], [4, 1], [5, 1]]

@@ -1,17 +1,34 @@
 import math
+from types import SimpleNamespace
 
 import pytest
 import torch
 
 
 def compute_loss(script, ratios, advantages, values=None, returns=None, entropy=0.0, **settings):
-    """The loss, its figures and its gradient by log-probability. Old log-probabilities and values are 0."""
+    """The loss, its figures and its gradient by log-probability. Old ones and old values are 0."""
     log_probs, zeros = torch.tensor(ratios).log().requires_grad_(), torch.zeros(len(ratios))
-    old = script.Batch(None, None, zeros, zeros, torch.tensor(advantages), torch.tensor(returns) if returns else zeros)
-    args = script.Args(**dict(clip_coef=0.2, norm_adv=False, clip_vloss=False, ent_coef=0.0) | settings)
-    loss, figures = script.ppo_loss(log_probs, zeros + entropy, torch.tensor(values) if values else zeros, old, args)
+    old = script.Batch(
+        None,
+        None,
+        zeros,
+        zeros,
+        torch.tensor(advantages),
+        torch.tensor(returns) if returns else zeros,
+    )
+    args = script.Args(
+        **dict(clip_coef=0.2, norm_adv=False, clip_vloss=False, ent_coef=0.0) | settings
+    )
+    policy = SimpleNamespace(log_prob=lambda _: log_probs, entropy=lambda: zeros + entropy)
+    values = torch.tensor(values) if values else zeros
+    agent = SimpleNamespace(policy_and_value=lambda _: (policy, values))
+    loss, figures = script.ppo_loss(agent, old, args)
     loss.backward()
-    return loss.item(), {name: value.item() for name, value in figures.items()}, log_probs.grad.tolist()
+    return (
+        loss.item(),
+        {name: value.item() for name, value in figures.items()},
+        log_probs.grad.tolist(),
+    )
 
 
 @pytest.mark.parametrize(
@@ -33,7 +50,9 @@ def test_surrogate_value_and_gradient(script, ratio, advantage, loss, gradient):
 
 @pytest.mark.parametrize(("clip", "errors"), [(False, [0, 9, 0.01]), (True, [0.64, 9, 0.01])])
 def test_value_loss_worked_example(script, clip, errors):
-    loss, figures, _ = compute_loss(script, [1.0] * 3, [0.0] * 3, [1.0, 2.0, 0.1], [1.0, -1.0, 0.0], clip_vloss=clip)
+    loss, figures, _ = compute_loss(
+        script, [1.0] * 3, [0.0] * 3, [1.0, 2.0, 0.1], [1.0, -1.0, 0.0], clip_vloss=clip
+    )
     assert figures["value_loss"] == pytest.approx(0.5 * sum(errors) / 3)
     assert loss == pytest.approx(0.5 * figures["value_loss"])
 

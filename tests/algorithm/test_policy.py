@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 import torch
-from helpers import make_agent, make_batch, score
+from helpers import make_agent, make_batch, sample, score
 from torch.distributions import Beta, Categorical
 
 import ppo_atari
@@ -19,7 +19,9 @@ def shake(agent):
 def test_outputs_have_one_number_a_sample(script):
     agent, _ = make_agent(script)
     batch = make_batch(script, agent, size=5)
-    assert [output.shape for output in score(agent, batch.observations, batch.actions)] == [(5,)] * 3
+    assert [output.shape for output in score(agent, batch.observations, batch.actions)] == [
+        (5,)
+    ] * 3
 
 
 def test_weights_start_orthogonal(script):
@@ -28,7 +30,9 @@ def test_weights_start_orthogonal(script):
         layers = [layer for layer in network.modules() if hasattr(layer, "weight")]
         for layer in layers:
             gain = head_gain if layer is layers[-1] else 2**0.5
-            assert torch.linalg.svdvals(layer.weight.flatten(1)).tolist()[-1] == pytest.approx(gain, rel=1e-3)
+            assert torch.linalg.svdvals(layer.weight.flatten(1)).tolist()[-1] == pytest.approx(
+                gain, rel=1e-3
+            )
             assert (layer.bias == (getattr(args, "policy_bias", 0) if gain == 0.01 else 0)).all()
 
 
@@ -36,21 +40,28 @@ def test_weights_start_orthogonal(script):
 def test_a_shared_trunk_has_one_body(shared):
     agent, _ = make_agent(ppo_discrete, shared_trunk=shared, hidden_sizes=(5, 7))
     body, heads = (3 * 5 + 5) + (5 * 7 + 7), (7 * 2 + 2) + (7 + 1)
-    assert sum(parameter.numel() for parameter in agent.parameters()) == (1 if shared else 2) * body + heads
+    assert (
+        sum(parameter.numel() for parameter in agent.parameters())
+        == (1 if shared else 2) * body + heads
+    )
 
 
 @pytest.mark.parametrize("shared", [False, True])
 def test_categorical_scores_and_samples_agree_with_torch(shared):
     agent = shake(make_agent(ppo_discrete, env_kwargs={"action": "multi"}, shared_trunk=shared)[0])
     obs = torch.randn(1, 3).expand(20_000, 3)
-    actions = ppo_discrete.act(agent, obs)
+    actions = sample(agent, obs)
     logits = agent.actor(agent.trunk(obs[0])).view(3, 5)
     parts = [Categorical(logits=logits[k, :choices]) for k, choices in enumerate([2, 5, 3])]
     log_probs, entropies, _ = score(agent, obs, actions)
-    torch.testing.assert_close(log_probs, sum(part.log_prob(actions[:, k]) for k, part in enumerate(parts)))
+    torch.testing.assert_close(
+        log_probs, sum(part.log_prob(actions[:, k]) for k, part in enumerate(parts))
+    )
     torch.testing.assert_close(entropies[0], sum(part.entropy() for part in parts))
     for k, part in enumerate(parts):
-        torch.testing.assert_close(actions[:, k].bincount() / 20_000, part.probs, atol=0.015, rtol=0)
+        torch.testing.assert_close(
+            actions[:, k].bincount() / 20_000, part.probs, atol=0.015, rtol=0
+        )
     assert (agent.predict(obs[0].numpy()) - agent.action_space.start).tolist() == [
         part.probs.argmax() for part in parts
     ]
@@ -73,12 +84,16 @@ def test_bfloat16_stays_inside_the_trunk():
     batch = make_batch(ppo_atari, agent, size=2)
     assert seen == [torch.bfloat16]
     assert {parameter.dtype for parameter in agent.parameters()} == {torch.float32}
-    assert {output.dtype for output in score(agent, batch.observations, batch.actions)} == {torch.float32}
+    assert {output.dtype for output in score(agent, batch.observations, batch.actions)} == {
+        torch.float32
+    }
 
 
 @pytest.mark.parametrize(("native", "expected"), [(True, torch.bfloat16), (False, torch.float32)])
 def test_auto_precision_follows_the_hardware(monkeypatch, native, expected):
-    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_f": True, "avx512_bf16": native})
+    monkeypatch.setattr(
+        torch.cpu, "get_capabilities", lambda: {"avx512_f": True, "avx512_bf16": native}
+    )
     assert ppo_atari.choose_precision(ppo_atari.Args(cuda=False)) == expected
 
 
@@ -86,15 +101,19 @@ def test_auto_precision_follows_the_hardware(monkeypatch, native, expected):
 def test_beta_scores_and_samples_agree_with_torch(settings, power):
     agent = shake(make_agent(ppo_continuous_beta, env_kwargs={"action": "lopsided"}, **settings)[0])
     obs = torch.randn(1, 3).expand(20_000, 3)
-    actions = ppo_continuous_beta.act(agent, obs)
+    actions = sample(agent, obs)
     policy = Beta(*(torch.nn.functional.softplus(agent.actor(obs[0])) ** power + 1).chunk(2))
     log_probs, entropies, _ = score(agent, obs, actions)
     torch.testing.assert_close(log_probs, policy.log_prob(actions).sum(-1), atol=1e-4, rtol=0)
     torch.testing.assert_close(entropies[0], policy.entropy().sum())
-    torch.testing.assert_close((actions.mean(0), actions.std(0)), (policy.mean, policy.stddev), atol=0.01, rtol=0)
+    torch.testing.assert_close(
+        (actions.mean(0), actions.std(0)), (policy.mean, policy.stddev), atol=0.01, rtol=0
+    )
 
 
-@pytest.mark.parametrize(("biases", "expected"), [([-200.0, -200.0], 0.0), ([25.0, -200.0], 2 * 126 / 127 - 1)])
+@pytest.mark.parametrize(
+    ("biases", "expected"), [([-200.0, -200.0], 0.0), ([25.0, -200.0], 2 * 126 / 127 - 1)]
+)
 def test_the_deterministic_beta_action_is_the_mean(biases, expected):
     agent, _ = make_agent(ppo_continuous_beta)
     agent.actor[-1].bias.data = torch.tensor(biases)
@@ -104,6 +123,6 @@ def test_the_deterministic_beta_action_is_the_mean(biases, expected):
 def test_unit_samples_stay_strictly_inside():
     agent, _ = make_agent(ppo_continuous_beta, env_kwargs={"action": "narrow"})
     agent.actor[-1].bias.data = torch.tensor([1e9, -200, -200, 1e9])
-    actions = ppo_continuous_beta.act(agent, torch.zeros(100, 3)).numpy()
+    actions = sample(agent, torch.zeros(100, 3)).numpy()
     assert actions.min() > 0 and actions.max() < 1
     assert agent.to_env(actions)[0] == pytest.approx([11, 10])

@@ -58,7 +58,7 @@ def test_a_syntax_error_is_named():
 
 
 def test_jobs_that_start_together_get_the_same_hash():
-    """In some Python 3.11 releases, ast.parse fails if a garbage collection lets another thread in to parse too."""
+    """In some 3.11 releases, ast.parse fails if a garbage collection lets another thread parse."""
 
     def hash_at(depth):
         return hash_at(depth - 1) if depth else hash_mine()

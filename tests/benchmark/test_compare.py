@@ -25,7 +25,11 @@ def call(module, *words):
 
 def read_rows(out):
     lines = Path(out, "README.md").read_text("utf-8").splitlines()
-    return [line[2:-2].split(" | ") for line in lines if line.startswith("| ") and line[2:5] not in ("Var", "---")]
+    return [
+        line[2:-2].split(" | ")
+        for line in lines
+        if line.startswith("| ") and line[2:5] not in ("Var", "---")
+    ]
 
 
 def make_run(folder, seed, score, env_id="A-v0", steps=100, **settings):
@@ -33,9 +37,14 @@ def make_run(folder, seed, score, env_id="A-v0", steps=100, **settings):
     Path(folder).mkdir(parents=True)
     rows = [] if score is None else [f"{step},{score},10\n" for step in range(10, steps + 1, 10)]
     settings |= {"env_id": env_id, "seed": seed, "num_envs": 1, "num_steps": 10}
-    torch.save({"global_step": steps, "num_episodes": len(rows), "settings": settings}, f"{folder}/checkpoint.pt")
+    torch.save(
+        {"global_step": steps, "num_episodes": len(rows), "settings": settings},
+        f"{folder}/checkpoint.pt",
+    )
     torn = "110,9"  # a killed run's last row, which its checkpoint does not count
-    Path(folder, "episodes.csv").write_text("global_step,episodic_return,episodic_length\n" + "".join(rows) + torn)
+    Path(folder, "episodes.csv").write_text(
+        "global_step,episodic_return,episodic_length\n" + "".join(rows) + torn
+    )
 
 
 def test_an_edited_copy_is_trained_resumed_skipped_and_after_an_edit_trained_afresh(capsys):
@@ -48,7 +57,11 @@ def test_an_edited_copy_is_trained_resumed_skipped_and_after_an_edit_trained_afr
     assert call(compare, *words) == 0
     [folder] = Path("runs/compare/runs").iterdir()
     saved = torch.load(folder / "checkpoint.pt")
-    assert (saved["global_step"], saved["settings"]["gamma"], saved["settings"]["num_steps"]) == (256, 0.9, 64)
+    assert (saved["global_step"], saved["settings"]["gamma"], saved["settings"]["num_steps"]) == (
+        256,
+        0.9,
+        64,
+    )
     [trained] = read_rows("runs/compare")
     assert call(draw, "--variant", ODD_NAME, folder) == 0
     assert read_rows("runs/draw") == [trained] and trained[1] == "1 of 1"
@@ -61,13 +74,18 @@ def test_an_edited_copy_is_trained_resumed_skipped_and_after_an_edit_trained_afr
     copy.write_bytes(b"raise SystemExit('error: my edit')\n" + copy.read_bytes())
     assert call(compare, *words) == 1
     assert "error: my edit" in capsys.readouterr().out
-    assert read_rows("runs/compare")[0][1] == "0 of 1"  # the earlier code's result does not stand in
+    assert (
+        read_rows("runs/compare")[0][1] == "0 of 1"
+    )  # the earlier code's result does not stand in
 
 
 @pytest.mark.parametrize(
     ("words", "cause"),
     [
-        (["--variant", "a", "ppo_discrete", "--variant", "a", "ppo_atari"], "two variants are named a"),
+        (
+            ["--variant", "a", "ppo_discrete", "--variant", "a", "ppo_atari"],
+            "two variants are named a",
+        ),
         (["--variant", " ", "ppo_discrete"], "visible text"),
         (["--variant", "a", "missing.py"], "cannot read .*missing.py"),
         (["--variant", "a", "python mine.py"], "variant a: script must"),
@@ -108,14 +126,21 @@ def test_tables_and_legends_give_each_variants_figures_and_its_name_as_text(monk
             make_run(f"base/{env_id}-{seed}", seed, scale * seed, env_id)
             make_run(f"odd/{env_id}-{seed}", seed, scale * (seed + 7), env_id)
     figures, save = [], pages.Figure.savefig
-    monkeypatch.setattr(pages.Figure, "savefig", lambda *args, **more: (figures.append(args[0]), save(*args, **more)))
+    monkeypatch.setattr(
+        pages.Figure,
+        "savefig",
+        lambda *args, **more: (figures.append(args[0]), save(*args, **more)),
+    )
     call(draw, "--variant", "1e-3", "base", "--variant", ODD_NAME, *Path("odd").iterdir())
     rows = read_rows("runs/draw")
     assert rows[0] == ["1e-3", "4 of 4", "25", "10 to 40", "", "", "baseline"]
     assert rows[1][0] == r"\_../a\|b \$\\x\$ \*=1"
     assert rows[1][1:] == ["4 of 4", "95", "80 to 110", "1.00", "1.00 to 1.00", "better"]
     assert [row[1:3] for row in rows[4:]] == [["8 of 8", "0.15"], ["8 of 8", "0.85"]]
-    assert [text.get_text() for text in figures[0].legends[0].get_texts()] == ["1e-3, 4 seeds", f"{ODD_NAME}, 4 seeds"]
+    assert [text.get_text() for text in figures[0].legends[0].get_texts()] == [
+        "1e-3, 4 seeds",
+        f"{ODD_NAME}, 4 seeds",
+    ]
     assert sorted(os.listdir("runs/draw")) == ["A-v0.png", "B-v0.png", "README.md"]
 
 
@@ -133,7 +158,9 @@ def test_tables_and_legends_give_each_variants_figures_and_its_name_as_text(monk
 def test_what_cannot_be_told_is_said(last, flags, verdict, notice, capsys):
     for seed in (1, 2, 3):
         make_run(f"a/{seed}", seed, seed)
-        make_run(f"b/{seed}", seed, **{"score": 10 + seed, "gamma": 0.9} | (last if seed == 3 else {}))
+        make_run(
+            f"b/{seed}", seed, **{"score": 10 + seed, "gamma": 0.9} | (last if seed == 3 else {})
+        )
     call(draw, "--variant", "a", "a", "--variant", "b", "b", *flags)
     assert read_rows("runs/draw")[1][-2:] == ["", verdict]
     assert notice in capsys.readouterr().out
@@ -163,7 +190,9 @@ def test_folders_that_cannot_be_drawn_are_named(words, cause):
 @pytest.mark.parametrize(
     "save",
     [
-        lambda row, number: ",".join([f'"{number or ""}"', *(cell if number else f'"{cell}"' for cell in row)]),
+        lambda row, number: ",".join(
+            [f'"{number or ""}"', *(cell if number else f'"{cell}"' for cell in row)]
+        ),
         lambda row, _: ";".join(row).replace(".", ","),
         lambda row, _: "\t".join(row),
     ],
@@ -174,7 +203,9 @@ def test_episodes_saved_again_by_another_program_give_the_same_report(save):
     call(draw, "--variant", "a", "run")
     clean = read_rows("runs/draw")
     rows = [line.split(",") for line in Path("run/episodes.csv").read_text().splitlines()]
-    Path("run/episodes.csv").write_text("\n".join(save(row, number) for number, row in enumerate(rows)))
+    Path("run/episodes.csv").write_text(
+        "\n".join(save(row, number) for number, row in enumerate(rows))
+    )
     call(draw, "--variant", "a", "run")
     assert read_rows("runs/draw") == clean and clean[0][2] == "1.5"
 
@@ -186,7 +217,9 @@ def test_a_name_that_looks_like_markdown_is_shown_as_text(name):
     make_run("run", 1, 1)
     for each in (name, "big"):
         draw.main([[each, "run"]])
-        page = markdown.markdown(Path("runs/draw/README.md").read_text("utf-8"), extensions=["tables"])
+        page = markdown.markdown(
+            Path("runs/draw/README.md").read_text("utf-8"), extensions=["tables"]
+        )
         tags.append(re.findall(r"<\w+", page))
     assert tags[0] == tags[1]
 

@@ -68,7 +68,9 @@ def test_flags_reach_the_model(monkeypatch):
 
 def test_workers_are_used_for_any_script(monkeypatch):
     space = gym.spaces.Discrete(2)
-    monkeypatch.setattr(peer, "make_vec_env", lambda _, **given: SimpleNamespace(observation_space=space, **given))
+    monkeypatch.setattr(
+        peer, "make_vec_env", lambda _, **given: SimpleNamespace(observation_space=space, **given)
+    )
     args = ppo_discrete.Args(env_backend="workers", norm_obs=False, norm_reward=False)
     assert peer.make_peer_envs(ppo_discrete, args).vec_env_cls is SubprocVecEnv
 
@@ -99,7 +101,9 @@ def test_a_bad_command_gets_a_sentence(words, cause):
 
 
 def test_it_has_the_scripts_batch_and_epochs(script):
-    model = peer.make_peer(script, script.Args(num_envs=2, num_steps=8, num_minibatches=4, update_epochs=3))
+    model = peer.make_peer(
+        script, script.Args(num_envs=2, num_steps=8, num_minibatches=4, update_epochs=3)
+    )
     assert (model.n_envs, model.n_steps, model.batch_size, model.n_epochs) == (2, 8, 4, 3)
 
 

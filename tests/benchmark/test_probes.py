@@ -3,15 +3,25 @@
 import importlib
 
 import pytest
+from faults import FAULTS
 from helpers import import_edited
 
-from benchmark.probes import PROBES, find_difference, find_probe, list_stored_tasks, read_probe, replay
+from benchmark.probes import (
+    PROBES,
+    find_difference,
+    find_probe,
+    list_stored_tasks,
+    read_probe,
+    replay,
+)
 
 TASKS = {find_probe(task).stem: task for task in list_stored_tasks()}
 
 
 def find_task(script, flags=""):
-    return next(task for task in TASKS.values() if task.script == script and task.flags.startswith(flags))
+    return next(
+        task for task in TASKS.values() if task.script == script and task.flags.startswith(flags)
+    )
 
 
 def test_each_probe_belongs_to_a_suite():
@@ -47,7 +57,31 @@ def test_a_change_of_behaviour_is_noticed(script, old, new):
     assert difference_after(find_task(script), (old, new))
 
 
+# These touch only what a probe leaves out: evaluation, a flag that no suite sets, figures that
+# are only logged, and a Beta's rounding at its very ends.
+UNSEEN = {"M8", "M10", "M11", "M12"}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("fault", "script"),
+    [(fault, script) for fault in FAULTS for script in fault.scripts if fault.name not in UNSEEN],
+    ids=lambda value: getattr(value, "name", value),
+)
+def test_each_planted_fault_is_noticed(fault, script):
+    def is_noticed(task):
+        try:
+            return difference_after(task, (fault.right, fault.wrong))
+        except (KeyError, RuntimeError, ValueError):  # a crash fails the replay too
+            return True
+
+    assert any(is_noticed(task) for task in TASKS.values() if task.script == script)
+
+
 def test_a_rename_and_a_new_flag_are_not():
-    rename = "    value_loss = 0.5 * errors.mean()", "    misses = errors\n    value_loss = misses.mean() / 2"
+    rename = (
+        "    value_loss = 0.5 * errors.mean()",
+        "    misses = errors\n    value_loss = misses.mean() / 2",
+    )
     flag = "    norm_adv: bool", "    notes: str = ''\n    norm_adv: bool"
     assert not difference_after(find_task("ppo_discrete"), rename, flag)

@@ -9,7 +9,7 @@ pytest.importorskip("scipy")
 from benchmark import BenchmarkError, pages, report
 from benchmark.provenance import list_jobs
 from benchmark.report import Reference, read_overlays, read_published
-from benchmark.results import Result, last_100_curve, read_results, write_result
+from benchmark.results import WINDOW, Result, last_100_curve, read_results, write_result
 from benchmark.suites import read_suite
 
 SUITE = '[mini.CartPole-v1]\nscript = "ppo_discrete"\nsteps = 1000\nseeds = [1, 2]\ntarget = 10\n'
@@ -30,14 +30,18 @@ def read_curve(text):
 def store(scores, **notes):
     for job, score in zip(list_jobs(read_task()), scores, strict=False):
         curve = np.empty((0, 2)) if score is None else np.array([[500, 50], [1000, score]])
-        usual = {"command": job.command, "code": job.code, "status": "finished"}
+        usual = {"command": job.command, "code": job.code, "window": WINDOW, "status": "finished"}
         write_result(Path("mini"), job, Result(usual | notes, curve))
 
 
 def draw(**settings):
     """The exit status, and the task's row of the table."""
     status = report.main("mini", Path(), Path("out"), suite_file=Path("suite.toml"), **settings)
-    return status, next(line for line in Path("out/mini/README.md").read_text("utf-8").splitlines() if "Cart" in line)
+    return status, next(
+        line
+        for line in Path("out/mini/README.md").read_text("utf-8").splitlines()
+        if "Cart" in line
+    )
 
 
 def test_the_curve_is_the_mean_of_the_last_100_episodes():
@@ -45,6 +49,13 @@ def test_the_curve_is_the_mean_of_the_last_100_episodes():
     curve = dict(last_100_curve(np.c_[steps, steps], steps=1000, reached=255).tolist())
     assert list(curve) == [*range(20, 251, 10), 255]
     assert (curve[20], curve[200], curve[255]) == (15.5, 150.5, 205.5)
+
+
+@pytest.mark.parametrize("late", [500, 9])
+def test_a_short_runs_score_describes_its_end(late):
+    steps = np.arange(500, 40_001, 500)
+    returns = np.where(steps < 35_000, 250, late)
+    assert last_100_curve(np.c_[steps, returns], 40_000, 40_000)[-1, 1] == late
 
 
 @pytest.mark.parametrize(
@@ -55,6 +66,7 @@ def test_the_curve_is_the_mean_of_the_last_100_episodes():
         ([10, 9.9999], {}, "miss"),
         ([99, 99], {"code": "other"}, "stale, met the target"),
         ([5, 5], {"code": "other"}, "stale, missed the target"),
+        ([99, 99], {"window": "other"}, "stale, met the target"),
         ([99], {}, "partial"),
         ([99, 99], {"status": "partial"}, "partial"),
         ([99, 99], {"command": "other flags"}, "not run"),
@@ -73,14 +85,21 @@ def test_only_finished_current_results_at_the_target_pass(scores, notes, verdict
 def test_a_score_is_shown_with_its_spread_and_interval_in_significant_digits():
     store([0.0004, 0.0006])
     assert "| 0.0005 ± 0.0001 |" in draw()[1]
-    assert "| -0.0007706 to 0.001771 |" in Path("out/mini/README.md").read_text("utf-8")  # t is 12.706
+    assert "| -0.0007706 to 0.001771 |" in Path("out/mini/README.md").read_text(
+        "utf-8"
+    )  # t is 12.706
 
 
 @pytest.mark.parametrize(
     ("env_id", "ours", "theirs", "share"),
     [
         ("Hopper-v5", [0, 100, 300], [200, 300, 300], "50%"),  # lags, and catches up
-        ("MountainCar-v0", [-200, -150, -100], [-100, -100, -100], "50%"),  # a random policy scores -200
+        (
+            "MountainCar-v0",
+            [-200, -150, -100],
+            [-100, -100, -100],
+            "50%",
+        ),  # a random policy scores -200
     ],
 )
 def test_the_share_covers_the_milestones_that_the_run_reached(env_id, ours, theirs, share):
@@ -94,9 +113,15 @@ def test_milestones_are_a_line_a_lone_figure_is_a_dot_and_stale_curves_say_so(mo
     figures = []
     monkeypatch.setattr(pages.Figure, "savefig", lambda figure, *_, **__: figures.append(figure))
     ours = Result({"status": "finished"}, np.array([[1, 1], [500_000, 2]]), stale=True)
-    report.plot_task(read_task(SUITE.replace("1000", "5e5")), [ours], [], read_published("CartPole-v1"), Path())
+    report.plot_task(
+        read_task(SUITE.replace("1000", "5e5")), [ours], [], read_published("CartPole-v1"), Path()
+    )
     styles = {line.get_label(): line.get_linestyle() for line in figures[0].axes[0].lines}
-    assert (styles["Ours, 1 seed, stale"], styles["SB3 Zoo (v1)"], styles["CleanRL (v1)"]) == ("-", "--", "None")
+    assert (styles["Ours, 1 seed, stale"], styles["SB3 Zoo (v1)"], styles["CleanRL (v1)"]) == (
+        "-",
+        "--",
+        "None",
+    )
 
 
 @pytest.mark.parametrize(
@@ -137,7 +162,13 @@ def test_only_a_later_piece_of_the_same_run_overwrites_a_result(notes, curve, ke
         ("target", "schedule = 512\ntarget", "never reach"),
         *(
             ("target", f'flags = "--gamma 0.9 {flags}"\ntarget', "flags cannot hold")
-            for flags in ["--total-timesteps 1024", "--total_timesteps=1024", "--seed 7", "--stop-at 1", "--env-id A"]
+            for flags in [
+                "--total-timesteps 1024",
+                "--total_timesteps=1024",
+                "--seed 7",
+                "--stop-at 1",
+                "--env-id A",
+            ]
             + ["--resume run", "--run-dir run", "--evaluate best.pt", "-h"]
         ),
     ],
@@ -148,7 +179,10 @@ def test_a_mistake_in_a_suite_file_is_named(old, new, cause):
 
 
 def test_steps_may_be_written_with_an_exponent():
-    assert list_jobs(read_task(SUITE.replace("1000", "1e3")))[0].command == list_jobs(read_task())[0].command
+    assert (
+        list_jobs(read_task(SUITE.replace("1000", "1e3")))[0].command
+        == list_jobs(read_task())[0].command
+    )
 
 
 def test_tasks_that_would_share_files_are_refused():
@@ -158,9 +192,14 @@ def test_tasks_that_would_share_files_are_refused():
 
 def test_references_match_other_versions_of_a_task():
     Path("source").mkdir()
-    Path("source/CartPole-v0.csv").write_bytes((CURVE + ",,,\n").replace("\n", "\r\n").encode("utf-8-sig"))
+    Path("source/CartPole-v0.csv").write_bytes(
+        (CURVE + ",,,\n").replace("\n", "\r\n").encode("utf-8-sig")
+    )
     [overlay] = read_overlays("CartPole-v1", [Path("source/CartPole-v0.csv")], Path()).values()
-    assert (overlay.label, overlay.curve.tolist()) == ("source/CartPole-v0", [[100, 1.5, 0.5], [200, 2.5, 0]])
+    assert (overlay.label, overlay.curve.tolist()) == (
+        "source/CartPole-v0",
+        [[100, 1.5, 0.5], [200, 2.5, 0]],
+    )
     assert read_published("Hopper-v5")[0].label == "CleanRL (v4)"
 
 

@@ -35,23 +35,30 @@ steps = 1024
 seeds = [1]
 target = 0
 """
-# Stands in for a script: it notes its flags, scores the module grid's REWARD, and saves the checkpoint left for it.
+# Stands in for a script: notes its flags, scores grid.REWARD, and saves the checkpoint left for it.
 STAND_IN = """
 import pathlib, shutil, sys
 import grid
 print(*sys.argv[1:], file=open("starts", "a"))
 folder = pathlib.Path(sys.argv[-1].partition("=")[2])
 score = grid.REWARD * 1
-(folder / "episodes.csv").write_text(f"global_step,episodic_return,episodic_length\\n5,{score},5\\n")
+header = "global_step,episodic_return,episodic_length"
+(folder / "episodes.csv").write_text(f"{header}\\n5,{score},5\\n")
 shutil.copy("next.pt", folder / "checkpoint.pt")
 """
-RESULTS, PLACE = Path("runs/results/mini"), Workplace(Path("runs"), Path("results"), threads=1, stop_at=None)
+RESULTS, PLACE = (
+    Path("runs/results/mini"),
+    Workplace(Path("runs"), Path("results"), threads=1, stop_at=None),
+)
 posix_only = pytest.mark.skipif(os.name == "nt", reason="Slurm is for POSIX systems")
 
 
 def leave_checkpoint(step=100, episodes=1, **setup):
     settings = {"num_envs": 1, "num_steps": 10}
-    torch.save({"global_step": step, "num_episodes": episodes, "settings": settings, "setup": setup}, "next.pt")
+    torch.save(
+        {"global_step": step, "num_episodes": episodes, "settings": settings, "setup": setup},
+        "next.pt",
+    )
 
 
 def edit(name, old, new):
@@ -72,7 +79,10 @@ def list_starts():
 
 def compare_verdicts(*variants, seeds=(1, 2, 3, 4), **settings):
     assert compare.main(("grid:Grid-v0",), 100, list(variants), seeds, **settings) == 0
-    rows = [line[2:-2].split(" | ") for line in Path("runs/compare/README.md").read_text("utf-8").splitlines()]
+    rows = [
+        line[2:-2].split(" | ")
+        for line in Path("runs/compare/README.md").read_text("utf-8").splitlines()
+    ]
     return {row[0]: (row[2], row[-1]) for row in rows if row[0] in dict(variants)}
 
 
@@ -81,7 +91,9 @@ def stand_in(monkeypatch):
     monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")  # an edit within the second would go unseen
     Path("mine.py").write_text(STAND_IN)
     Path("grid.py").write_text("REWARD = 20")
-    Path("suite.toml").write_text('[mini."grid:Grid-v0"]\nscript = "mine.py"\nsteps = 100\nseeds = [1]\ntarget = 10\n')
+    Path("suite.toml").write_text(
+        '[mini."grid:Grid-v0"]\nscript = "mine.py"\nsteps = 100\nseeds = [1]\ntarget = 10\n'
+    )
     leave_checkpoint()
 
 
@@ -99,7 +111,11 @@ def test_real_runs_are_resumed_then_skipped_and_a_failure_stops_no_other(capsys)
     assert ours.finished and peer.finished and ours.reached == 2048
     assert (ours.curve[: len(first.curve) - 1] == first.curve[:-1]).all()
     assert ours.notes["code"] != peer.notes["code"]
-    assert (ours.notes["device"], peer.notes["precision"], peer.notes["backend"]) == ("cpu", "float32", "serial")
+    assert (ours.notes["device"], peer.notes["precision"], peer.notes["backend"]) == (
+        "cpu",
+        "float32",
+        "serial",
+    )
     assert not (RESULTS / "replaced").exists()
 
     capsys.readouterr()
@@ -144,7 +160,7 @@ def test_a_stale_result_is_trained_from_the_start_and_the_old_one_is_kept(stand_
 
 @pytest.fixture
 def stored_game(stand_in, monkeypatch):
-    """The stand-in as ppo_atari.py, with a probe that it follows, and a folder of stored results."""
+    """The stand-in as ppo_atari.py, with a probe that it follows, and a folder to store in."""
     Path("mine.py").rename("ppo_atari.py")
     edit("suite.toml", "mine.py", "ppo_atari")
     probe = {"settings": {}, "runs": [1]}
@@ -194,7 +210,9 @@ def test_a_run_in_pieces_names_each_setup_and_gets_init_from_only_at_first(stand
     [result] = read_results(PLACE.results, read_jobs())
     assert (result.notes["device"], result.notes["precision"]) == ("cpu", "float32; bfloat16")
     first, second = list_starts()
-    assert second == first.replace("--init-from a.pt ", "").replace("--run-dir", "--resume") != first
+    assert (
+        second == first.replace("--init-from a.pt ", "").replace("--run-dir", "--resume") != first
+    )
     assert not (PLACE.results / "replaced").exists()
 
 
@@ -214,14 +232,20 @@ def test_a_job_does_not_start_on_code_other_than_its_own(stand_in):
 @posix_only
 def test_a_comparison_runs_under_submitit(stand_in, monkeypatch):
     executor = submitit.AutoExecutor
-    monkeypatch.setattr(submitit, "AutoExecutor", lambda folder, **_: executor(folder, cluster="local"))
+    monkeypatch.setattr(
+        submitit, "AutoExecutor", lambda folder, **_: executor(folder, cluster="local")
+    )
     monkeypatch.setenv("PYTHONPATH", str(ROOT))
-    verdicts = compare_verdicts(("plain", "mine.py"), seeds=(1,), options=RunOptions(slurm_partition="any"))
+    verdicts = compare_verdicts(
+        ("plain", "mine.py"), seeds=(1,), options=RunOptions(slurm_partition="any")
+    )
     assert verdicts == {"plain": ("20", "baseline")} and Path("runs/compare/runs/slurm").is_dir()
 
 
 @posix_only
 def test_the_time_limit_warning_does_not_kill_the_script(monkeypatch):
     warned = "import os, signal; os.kill(os.getpid(), signal.SIGUSR2)"
-    monkeypatch.setattr(runner, "execute", lambda *_: subprocess.call([sys.executable, "-c", warned]))
+    monkeypatch.setattr(
+        runner, "execute", lambda *_: subprocess.call([sys.executable, "-c", warned])
+    )
     assert runner.SlurmJob()(None, None) == 0

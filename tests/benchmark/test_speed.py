@@ -8,12 +8,23 @@ pytest.importorskip("matplotlib")
 pytest.importorskip("scipy")
 
 from benchmark import BenchmarkError, scaling, speed, timing
-from benchmark.timing import Sighting, Trial, race_to_score, read_new_episodes, seconds_to_score, summarize, watch
+from benchmark.timing import (
+    Sighting,
+    Trial,
+    race_to_score,
+    read_new_episodes,
+    seconds_to_score,
+    summarize,
+    watch,
+)
 
 
 def test_steady_speed_leaves_out_the_warm_up_and_the_exit():
     steps_by_second = {50: [90], 60: [110, 195], 61: [], 65: [400], 70: [501], 99: []}
-    sightings = [Sighting(at, [(step, 0) for step in steps], 160 - at) for at, steps in steps_by_second.items()]
+    sightings = [
+        Sighting(at, [(step, 0) for step in steps], 160 - at)
+        for at, steps in steps_by_second.items()
+    ]
     assert summarize(sightings, batch_size=100) == Trial(400 / 10, 99, 110)
     with pytest.raises(BenchmarkError, match="too few iterations"):
         summarize(sightings[:3], batch_size=100)
@@ -38,7 +49,9 @@ def test_a_half_written_row_is_read_once_it_is_whole():
     ],
 )
 def test_a_score_is_reached_when_the_last_20_episodes_first_average_it(batches, limit, seconds):
-    sightings = [Sighting(at, [(0, score) for score in batch], 0) for at, batch in enumerate(batches, 1)]
+    sightings = [
+        Sighting(at, [(0, score) for score in batch], 0) for at, batch in enumerate(batches, 1)
+    ]
     assert seconds_to_score(sightings, 5, limit) == seconds
 
 
@@ -63,7 +76,9 @@ def test_a_side_that_is_not_there_in_ten_times_the_others_time_is_reported_as_th
 )
 def test_each_side_gets_ten_times_the_others_time_and_no_setting(outcomes, limits, monkeypatch):
     calls = []
-    monkeypatch.setattr(speed, "race_to_score", lambda *given: calls.append(given) or outcomes[len(calls) - 1])
+    monkeypatch.setattr(
+        speed, "race_to_score", lambda *given: calls.append(given) or outcomes[len(calls) - 1]
+    )
     speed.race("Acrobot", 2, "cpu", max_seconds=100)
     assert [limit for *_, limit in calls] == limits
     flags = ["--env-id", "Acrobot-v1", "--seed", "2", "--device", "cpu"]
@@ -74,13 +89,17 @@ def test_each_side_gets_ten_times_the_others_time_and_no_setting(outcomes, limit
 
 
 @pytest.mark.skipif(sys.platform == "darwin", reason="macOS cannot hold a process to one core")
-@pytest.mark.parametrize("program", [["ppo_discrete"], ["benchmark.peer", "defaults"]], ids=["ours", "peer"])
+@pytest.mark.parametrize(
+    "program", [["ppo_discrete"], ["benchmark.peer", "defaults"]], ids=["ours", "peer"]
+)
 def test_a_real_run_is_followed_to_an_easy_score(program):
     command = [*program, "--env-id", "CartPole-v1", "--device", "cpu", "--total-timesteps", "8192"]
     assert race_to_score(command, 10, limit=inf) < inf
 
 
-@pytest.mark.parametrize("script", ["ppo_discrete", "benchmark.peer ppo_discrete"], ids=["ours", "peer"])
+@pytest.mark.parametrize(
+    "script", ["ppo_discrete", "benchmark.peer ppo_discrete"], ids=["ours", "peer"]
+)
 def test_a_trial_measures_a_real_process(script):
     flags = "--env-id benchmark.scaling:Slow-v0 --num-minibatches 1 --update-epochs 1 --device cpu"
     assert timing.Workload(script, flags, 1, 128, iterations=3).time().peak_megabytes > 100
@@ -88,12 +107,16 @@ def test_a_trial_measures_a_real_process(script):
 
 @pytest.fixture
 def timed(monkeypatch):
-    """The workloads in the order of their trials. Ours is twice as fast as the peer, and workers double either."""
+    """The workloads in the order of their trials. Being ours doubles the speed, as workers do."""
     workloads = []
 
     def time(workload, **_):
         workloads.append(workload)
-        return Trial((1 if "peer" in workload.script else 2) * (2 if "workers" in workload.flags else 1), 5, 300)
+        return Trial(
+            (1 if "peer" in workload.script else 2) * (2 if "workers" in workload.flags else 1),
+            5,
+            300,
+        )
 
     monkeypatch.setattr(timing.Workload, "time", time)
     return workloads
@@ -101,21 +124,34 @@ def timed(monkeypatch):
 
 def test_the_sides_take_turns_with_the_peer_at_its_fastest(timed, monkeypatch):
     monkeypatch.setattr(speed, "time_environment", lambda _: 9)
-    rows = [line[2:-2].split(" | ")[:3] for line in speed.tabulate_speeds("Breakout", "cuda", pairs=3).splitlines()]
+    rows = [
+        line[2:-2].split(" | ")[:3]
+        for line in speed.tabulate_speeds("Breakout", "cuda", pairs=3).splitlines()
+    ]
     assert rows[2] == ["Stable-Baselines3, `--num-threads 1 --env-backend workers`", "", "2"]
     assert rows[6] == ["Ours, `--env-backend native --compile`", "**1.00** (1.00 to 1.00)", "2"]
     assert rows[8] == ["Environment alone, `--env-backend native`", "", "9"]
-    assert [workload.script for workload in timed[-15:]] == ["benchmark.peer ppo_atari", *["ppo_atari"] * 4] * 3
+    assert [workload.script for workload in timed[-15:]] == [
+        "benchmark.peer ppo_atari",
+        *["ppo_atari"] * 4,
+    ] * 3
 
 
 def test_scaling_sets_ten_times_the_environments_and_workers_beside_the_plain_run(timed, capsys):
     assert scaling.main(tasks=("CartPole",)) == 0
     assert [workload.num_envs for workload in timed[:2]] == [4, 40]
-    assert capsys.readouterr().out.count("| `--env-backend workers` | **2.00** (2.00 to 2.00) |") == 2
+    assert (
+        capsys.readouterr().out.count("| `--env-backend workers` | **2.00** (2.00 to 2.00) |") == 2
+    )
 
 
 def test_the_environment_alone_can_be_stepped():
-    assert speed.time_environment(timing.Workload("ppo_discrete", "--env-id CartPole-v1", 2, 64, iterations=1)) < inf
+    assert (
+        speed.time_environment(
+            timing.Workload("ppo_discrete", "--env-id CartPole-v1", 2, 64, iterations=1)
+        )
+        < inf
+    )
 
 
 def test_a_command_that_fails_is_shown_with_its_output():
@@ -125,7 +161,10 @@ def test_a_command_that_fails_is_shown_with_its_output():
 
 @pytest.mark.parametrize(
     ("settings", "cause"),
-    [({"pairs": 2}, "--pairs"), ({"tables": ("equal-settings",), "tasks": ("Hopper",)}, "Hopper is in none")],
+    [
+        ({"pairs": 2}, "--pairs"),
+        ({"tables": ("equal-settings",), "tasks": ("Hopper",)}, "Hopper is in none"),
+    ],
 )
 def test_a_request_that_would_measure_nothing_useful_is_refused(settings, cause):
     with pytest.raises(BenchmarkError, match=cause):

@@ -41,10 +41,16 @@ def test_the_probability_counts_a_tie_as_half_and_each_task_alike():
         ([[5, 6, 7, 8]], [[1, 2, 3, 4]], "better"),
         ([[1, 2, 3, 4]], [[5, 6, 7, 8]], "worse"),
         ([[5, 6, 7]] * 2, [[1, 2, 3]] * 2, "better"),
-        ([[4, 6, 7, 8]], [[1, 2, 3, 5]], "no clear difference"),  # the interval alone would say better; p is 0.057
+        (
+            [[4, 6, 7, 8]],
+            [[1, 2, 3, 5]],
+            "no clear difference",
+        ),  # the interval alone would say better; p is 0.057
         ([[500] * 5], [[500] * 5], "no clear difference"),
         ([[5, 6, 7], [1, 2, 3]], [[1, 2, 3], [5, 6, 7]], "no clear difference"),
     ],
 )
-def test_a_verdict_needs_enough_seeds_the_interval_and_the_permutation_test(variant, baseline, verdict):
+def test_a_verdict_needs_enough_seeds_the_interval_and_the_permutation_test(
+    variant, baseline, verdict
+):
     assert judge_difference(tasks(*variant), tasks(*baseline)) == verdict

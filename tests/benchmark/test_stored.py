@@ -21,24 +21,35 @@ from benchmark.suites import SUITES, read_suite
 def test_the_stored_results_are_whole_and_current(suite):
     for task in read_suite(SUITES, suite):
         jobs = list_jobs(task) + list_jobs(task, peer=True)
-        assert [result.stale for result in read_results(STORED / suite, jobs)] == [False] * len(jobs)
+        assert [result.stale for result in read_results(STORED / suite, jobs)] == [False] * len(
+            jobs
+        )
 
 
 @pytest.mark.parametrize("suite", ["quick", "classic", "continuous", "atari"])
 def test_the_stored_report_follows_from_the_stored_results(suite):
     for task in read_suite(SUITES, suite):
         script = importlib.import_module(task.script)
-        assert script.resolve_args(script.parse_args(list_jobs(task)[0].flags)).env_id == task.env_id
+        assert (
+            script.resolve_args(script.parse_args(list_jobs(task)[0].flags)).env_id == task.env_id
+        )
     report.main(suite, out=Path())
-    assert Path(suite, "README.md").read_text("utf-8") == (STORED / suite / "README.md").read_text("utf-8")
+    assert Path(suite, "README.md").read_text("utf-8") == (STORED / suite / "README.md").read_text(
+        "utf-8"
+    )
 
 
 @pytest.mark.parametrize(("release", "score"), [("first", "500"), ("second", "500")])
 def test_a_result_stored_by_an_earlier_release_opens_as_stale(release, score, capsys):
     task = 'script = "ppo_discrete"\nsteps = 500_000\nseeds = [1]\ntarget = 475'
     Path("suite.toml").write_text(f"[{release}.CartPole-v1]\n{task}")
-    assert report.main(release, Path(__file__).with_name("released"), suite_file=Path("suite.toml")) == 1
-    assert re.search(rf"\| 499,712 \| {score} \|.*\| stale, met the target \|", capsys.readouterr().out)
+    assert (
+        report.main(release, Path(__file__).with_name("released"), suite_file=Path("suite.toml"))
+        == 1
+    )
+    assert re.search(
+        rf"\| 499,712 \| {score} \|.*\| stale, met the target \|", capsys.readouterr().out
+    )
 
 
 def test_the_ablation_table_follows_from_the_stored_runs():
@@ -49,11 +60,17 @@ def test_the_ablation_table_follows_from_the_stored_runs():
     assert len(verdicts) == 8
 
     def read_scores(prefix):
-        return np.array([float(path.read_text("utf-8").split(",")[-1]) for path in stored.glob(f"results/{prefix}-*")])
+        return np.array(
+            [
+                float(path.read_text("utf-8").split(",")[-1])
+                for path in stored.glob(f"results/{prefix}-*")
+            ]
+        )
 
     for name, verdict in verdicts.items():
         scaled = [
-            (read_scores(f"{task}-{name.replace(' ', '_')}").mean() - chance) / (read_scores(task).max() - chance)
+            (read_scores(f"{task}-{name.replace(' ', '_')}").mean() - chance)
+            / (read_scores(task).max() - chance)
             for task, chance in {"HalfCheetah-v5": -278, "Hopper-v5": 19, "Walker2d-v5": 2}.items()
         ]
         row = " | ".join([name, *(f"{score:.2f}" for score in [*scaled, np.mean(scaled)])])

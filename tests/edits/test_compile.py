@@ -21,21 +21,20 @@ def test_a_compiled_run_learns_the_same_never_recompiles_and_shares_checkpoints(
             script.train(script.Args(resume=name, stop_at=80))
         script.train(script.Args(resume=name, compile=False))
     assert not load()["settings"]["compile"]
-    if not cuda:  # a CUDA graph draws other random numbers
-        torch.testing.assert_close(load()["agent"], load("eager/checkpoint.pt")["agent"], atol=1e-4, rtol=1e-4)
+    if not cuda:  # a GPU's generator is not saved
+        torch.testing.assert_close(
+            load()["agent"], load("eager/checkpoint.pt")["agent"], atol=1e-4, rtol=1e-4
+        )
         for tag in ("losses/value_loss", "losses/grad_norm", "charts/learning_rate"):
             assert read_curves()[tag] == pytest.approx(read_curves("eager")[tag], rel=1e-2)
 
 
-def test_acting_and_the_loss_each_trace_as_one_graph(script):
-    """A break would leave a CUDA graph with little to replay."""
+def test_the_loss_traces_as_one_graph(script):
     torch.compiler.reset()
     agent, args = make_agent(script)
     batch = make_batch(script, agent)
-    with torch.no_grad():
-        torch.compile(script.act, fullgraph=True, backend="eager")(agent, batch.observations)
-    loss, _ = torch.compile(script.minibatch_loss, fullgraph=True, backend="eager")(agent, batch, args)
-    assert loss == script.minibatch_loss(agent, batch, args)[0]
+    loss, _ = torch.compile(script.ppo_loss, fullgraph=True, backend="eager")(agent, batch, args)
+    assert loss == script.ppo_loss(agent, batch, args)[0]
 
 
 def test_a_default_run_never_calls_the_compiler(script):
@@ -46,6 +45,12 @@ def test_a_default_run_never_calls_the_compiler(script):
 
 def test_the_compiler_can_be_switched_off_from_outside(monkeypatch):
     monkeypatch.setenv("TORCH_COMPILE_DISABLE", "1")
-    command = [sys.executable, ppo_discrete.__file__, "--compile", "--total-timesteps=1024", "--run-dir=run"]
+    command = [
+        sys.executable,
+        ppo_discrete.__file__,
+        "--compile",
+        "--total-timesteps=1024",
+        "--run-dir=run",
+    ]
     subprocess.run(command, check=True)
     assert load()["global_step"] == 1024

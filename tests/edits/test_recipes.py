@@ -8,6 +8,7 @@ import signal
 import subprocess
 import sys
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +19,7 @@ from helpers import (
     ROOT,
     assert_logs_whole,
     build_agent,
+    compute_gae,
     import_mine,
     load,
     make_batch,
@@ -28,14 +30,18 @@ from helpers import (
     tiny,
     train_tiny,
     use_counter_game,
+    watch_gae,
     watch_iterations,
 )
+from pretend_gpu import FAR, PretendGpu
 
 import ppo_atari
 import ppo_discrete
 
 PAGE = (ROOT / "docs/recipes.md").read_text("utf-8")
-COMMANDS = {found[2]: found.groups() for found in re.finditer(r"(patch .* recipes/(.*)\.diff)\n(.*)", PAGE)}
+COMMANDS = {
+    found[2]: found.groups() for found in re.finditer(r"(patch .* recipes/(.*)\.diff)\n(.*)", PAGE)
+}
 TARGETS = {  # for the mean of the last 100 episodes, or 30 where there are few
     "masks": (30, 0),  # a random policy scores about -195 with the mask
     "gaussian": (30, -350),  # -1,200, and one that stalls -570
@@ -50,7 +56,9 @@ TARGETS = {  # for the mean of the last 100 episodes, or 30 where there are few
 
 def apply(name):
     command = shlex.split(COMMANDS[name][0])
-    subprocess.run([*command[:2], Path("mine.py").absolute(), *command[3:], "--fuzz=0"], cwd=ROOT, check=True)
+    subprocess.run(
+        [*command[:2], Path("mine.py").absolute(), *command[3:], "--fuzz=0"], cwd=ROOT, check=True
+    )
     return import_mine()
 
 
@@ -70,7 +78,9 @@ def test_a_recipe_trains_resumes_and_evaluates(name):
     succeed(mine, resume="run", stop_at=32)
     assert load()["global_step"] == 32
     for deterministic in (False, True):
-        args = mine.Args(evaluate="run", eval_episodes=2, eval_max_steps=5, deterministic=deterministic)
+        args = mine.Args(
+            evaluate="run", eval_episodes=2, eval_max_steps=5, deterministic=deterministic
+        )
         assert np.isfinite(mine.evaluate(args)).tolist() == [True, True]
 
 
@@ -84,14 +94,21 @@ def test_a_recipe_learns_as_printed(name):
 
 @pytest.mark.slow
 def test_without_curiosity_the_same_command_never_opens_the_lock():
-    succeed(apply("curiosity"), flags=get_flags("curiosity"), bonus_coef=0, run_dir="run", cuda=False)
+    succeed(
+        apply("curiosity"), flags=get_flags("curiosity"), bonus_coef=0, run_dir="run", cuda=False
+    )
     assert read_episodes()[-100:, 1].mean() < 0.5
 
 
-@pytest.mark.parametrize(("name", "tag"), [("curiosity", "losses/novelty"), ("adaptive-rate", "charts/rate_factor")])
+@pytest.mark.parametrize(
+    ("name", "tag"), [("curiosity", "losses/novelty"), ("adaptive-rate", "charts/rate_factor")]
+)
 def test_a_recipes_own_state_is_logged_and_carries_on_across_a_resume(name, tag):
-    """Episodes end with each rollout and nothing in them is random, so a resumed run equals an unbroken one."""
-    mine, task = apply(name), dict(env_id="scripted_envs:Counter-v0", env_kwargs={"length": 4}, norm_obs=False)
+    """Episodes end with each rollout and are not random, so a resume equals an unbroken run."""
+    mine, task = (
+        apply(name),
+        dict(env_id="scripted_envs:Counter-v0", env_kwargs={"length": 4}, norm_obs=False),
+    )
     train_tiny(mine, **task, run_dir="unbroken")
     train_tiny(mine, **task, stop_at=32)
     mine.train(mine.Args(resume="run"))
@@ -103,7 +120,9 @@ def test_a_recipes_own_state_is_logged_and_carries_on_across_a_resume(name, tag)
 @pytest.mark.parametrize(("desired", "factor"), [(1e-30, 1 / 1.5), (1.0, 1.5)])
 def test_the_rate_adapts_to_the_kl(desired, factor):
     train_tiny(apply("adaptive-rate"), desired_kl=desired, anneal_lr=False, learning_rate=1e-3)
-    assert read_curves()["charts/learning_rate"][:, 1] == pytest.approx(1e-3 * factor ** np.arange(4))
+    assert read_curves()["charts/learning_rate"][:, 1] == pytest.approx(
+        1e-3 * factor ** np.arange(4)
+    )
 
 
 def test_a_masked_action_is_never_taken_whatever_is_normalised(monkeypatch):
@@ -123,13 +142,17 @@ def test_without_the_lstm_the_same_command_stays_under_100():
 def test_mixed_actions_may_be_a_dict():
     mine = apply("mixed-actions")
     summary = mine.train(mine.Args(**tiny(mine, {"keyed": True}, env_id="recipes.tasks:Dial-v0")))
-    assert len(summary.episodic_returns) == 64 and max(summary.episodic_returns) > 0  # the task checks each action
+    assert (
+        len(summary.episodic_returns) == 64 and max(summary.episodic_returns) > 0
+    )  # the task checks each action
 
 
 @pytest.mark.parametrize(("truncated", "last"), [(False, 4), (True, -1)])
 def test_without_the_bootstrap_nothing_follows_a_time_limit(truncated, last):
     columns = [[0.0, 1.0], [1.0, 2.0], [2.0, 10.0], [False, False], [False, truncated]]
-    advantages = apply("no-bootstrap").compute_gae(*(np.array(column)[:, None] for column in columns), 0.5, 0.5)
+    advantages = compute_gae(
+        apply("no-bootstrap"), *(np.array(column)[:, None] for column in columns), 0.5, 0.5
+    )
     assert advantages.ravel().tolist() == [last / 4, last]
 
 
@@ -147,16 +170,25 @@ def test_the_schedule_is_followed_across_a_resume():
 
 
 @pytest.mark.parametrize("name", ["lstm", "lstm-atari"])
-def test_the_lstm_forgets_at_each_end_bootstraps_with_its_memory_and_starts_at_a_ratio_of_one(name, monkeypatch):
+def test_the_lstm_forgets_at_each_end_bootstraps_with_its_memory_and_starts_at_a_ratio_of_one(
+    name, monkeypatch
+):
     mine, env_kwargs = apply(name), {"end": "truncated", "step": 50}
     raw = {"norm_obs": False} if name == "lstm" else {}
     if name == "lstm-atari":
         use_counter_game(mine, monkeypatch)
-    estimates, steps = spy(monkeypatch, mine, "compute_gae"), spy(monkeypatch, mine, "gradient_step")
+    estimates, steps = watch_gae(monkeypatch, mine), spy(monkeypatch, mine, "ppo_loss")
     iterations = watch_iterations(monkeypatch, mine)
     mine.train(
         mine.Args(
-            **tiny(mine, env_kwargs, env_id="scripted_envs:Counter-v0", learning_rate=0, total_timesteps=32, **raw)
+            **tiny(
+                mine,
+                env_kwargs,
+                env_id="scripted_envs:Counter-v0",
+                learning_rate=0,
+                total_timesteps=32,
+                **raw,
+            )
         )
     )
 
@@ -165,17 +197,62 @@ def test_the_lstm_forgets_at_each_end_bootstraps_with_its_memory_and_starts_at_a
     for count in range(4):
         _, value, memory = agent.policy_and_value(torch.full_like(row, 50 * count), memory)
         episode[count] = value.item()
-    counts = np.arange(16)[:, None].repeat(2, 1) % 3  # an episode runs on from the first rollout into the second
-    values, next_values = (np.concatenate([arguments[i] for arguments, _ in estimates]) for i in (1, 2))
-    np.testing.assert_allclose([values, next_values], [episode[counts], episode[counts + 1]], atol=1e-5)
-    assert abs(agent.policy_and_value(torch.full_like(row, 150), None)[1].item() - episode[3]) > 1e-3
-    for (_, _, minibatch, _), figures in steps:
+    counts = (
+        np.arange(16)[:, None].repeat(2, 1) % 3
+    )  # an episode runs on from the first rollout into the second
+    values, next_values = (
+        np.concatenate([arguments[i] for arguments, _ in estimates]) for i in (1, 2)
+    )
+    np.testing.assert_allclose(
+        [values, next_values], [episode[counts], episode[counts + 1]], atol=1e-5
+    )
+    assert (
+        abs(agent.policy_and_value(torch.full_like(row, 150), None)[1].item() - episode[3]) > 1e-3
+    )
+    for (_, minibatch, _), (_, figures) in steps:
         assert figures["old_approx_kl"].abs() < 1e-6
-        assert figures["value_loss"] == pytest.approx(0.5 * minibatch.advantages.square().mean().item(), rel=1e-4)
+        assert figures["value_loss"].item() == pytest.approx(
+            0.5 * minibatch.advantages.square().mean().item(), rel=1e-4
+        )
+
+
+@pytest.mark.parametrize(
+    ("settings", "device"),
+    [({}, "cuda:1"), ({"device": "cuda"}, "cuda:1"), ({"cuda": False}, "cpu")],
+)
+def test_each_process_takes_its_own_gpu_and_can_share_from_any_device(
+    settings, device, monkeypatch
+):
+    mine, backends = apply("distributed"), []
+    for name in ("RANK", "LOCAL_RANK"):
+        monkeypatch.setenv(name, "1")
+    monkeypatch.setattr("torch.cuda.is_available", lambda: True)
+    monkeypatch.setattr("torch.cuda.set_device", lambda _: None)
+    monkeypatch.setattr(mine.dist, "is_nccl_available", lambda: True)
+    monkeypatch.setattr(mine.dist, "init_process_group", backends.append)
+    mine.join_processes()
+    assert backends == ["cpu:gloo,cuda:nccl"]
+    assert str(mine.choose_device(mine.Args(**settings))) == device
+
+
+@pytest.mark.parametrize("name", sorted(COMMANDS.keys() - {"distributed"}))
+def test_a_recipes_update_reads_each_figure_from_a_gpu_once(name):
+    mine, sizes = apply(name), dict(num_envs=2, num_steps=4, num_minibatches=2, update_epochs=2)
+    with PretendGpu() as gpu:
+        next(mine.learn(replace(mine.parse_args(get_flags(name)), **sizes, device=str(FAR))))
+    reads = sum(count for (way, _), count in gpu.crossings.items() if way == "to host")
+    assert 4 + 2 + 7 <= reads <= 4 + 2 + 7 + 2  # the steps, the values, the metrics, its own
 
 
 def start_two(program, **settings):
-    command = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--nproc-per-node=2", program]
+    command = [
+        sys.executable,
+        "-m",
+        "torch.distributed.run",
+        "--standalone",
+        "--nproc-per-node=2",
+        program,
+    ]
     variables = os.environ | {"PYTHONPATH": os.pathsep.join([str(ROOT / "tests"), "."])}
     output = dict(stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
     return subprocess.Popen([*command, *to_flags(settings)], env=variables, **output)
@@ -210,7 +287,9 @@ def test_two_processes_share_weights_and_one_log_through_a_kl_stop_and_a_resume(
     assert "torchrun" in run_two("watch.py", **settings, stop_at=64)
     run_two("watch.py", resume="run")
     for step in (32, 64, 96, 128):
-        (weights, actions), (other_weights, other_actions) = (torch.load(f"{step}-{rank}.pt") for rank in (0, 1))
+        (weights, actions), (other_weights, other_actions) = (
+            torch.load(f"{step}-{rank}.pt") for rank in (0, 1)
+        )
         torch.testing.assert_close(weights, other_weights, atol=0, rtol=0)
         assert not torch.equal(actions, other_actions)
     assert load()["optimizer"][0]["step"] < 4 * 6 and len(set(read_episodes()[:, 0] % 4)) > 2
@@ -220,7 +299,9 @@ def test_two_processes_share_weights_and_one_log_through_a_kl_stop_and_a_resume(
 @pytest.mark.slow
 def test_two_processes_save_and_stop_on_a_signal():
     apply("distributed")
-    with start_two("mine.py", **tiny(ppo_atari, total_timesteps=10**9, checkpoint_every=1)) as process:
+    with start_two(
+        "mine.py", **tiny(ppo_atari, total_timesteps=10**9, checkpoint_every=1)
+    ) as process:
         next(line for line in process.stdout if line.startswith("Protocol"))
         while process.poll() is None and not load()["global_step"]:
             time.sleep(0.1)
@@ -236,7 +317,7 @@ agent, args, columns = torch.load("start.pt", weights_only=False)
 copy = mine.Agent(agent.observation_space, agent.action_space, args)
 copy.load_state_dict(agent.state_dict())
 half = mine.Batch(*(column.chunk(2)[mine.dist.get_rank()] for column in columns))
-mine.gradient_step(copy, torch.optim.SGD(copy.parameters(), 0.1), half, args)
+mine.update(copy, torch.optim.SGD(copy.parameters(), 0.1), half, args)
 torch.save(copy.state_dict(), f"{mine.dist.get_rank()}.pt")
 """
 
@@ -245,11 +326,11 @@ torch.save(copy.state_dict(), f"{mine.dist.get_rank()}.pt")
 def test_a_step_of_two_processes_equals_one_on_the_joined_batch():
     apply("distributed")
     shutil.copy(ppo_atari.__file__, ".")
-    args = ppo_atari.Args(**tiny(ppo_atari))
+    args = ppo_atari.Args(**tiny(ppo_atari, num_minibatches=1))
     agent = build_agent(ppo_atari, args)
     batch = make_batch(ppo_atari, agent)
     torch.save((agent, args, tuple(batch)), "start.pt")
     Path("step.py").write_text(STEP)
     run_two("step.py")
-    ppo_atari.gradient_step(agent, torch.optim.SGD(agent.parameters(), 0.1), batch, args)
+    ppo_atari.update(agent, torch.optim.SGD(agent.parameters(), 0.1), batch, args)
     torch.testing.assert_close(torch.load("1.pt"), agent.state_dict(), atol=1e-6, rtol=0)

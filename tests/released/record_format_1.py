@@ -1,4 +1,5 @@
-"""Records what test_release.py holds later versions to. Run it in a checkout of the release that wrote format 1:
+"""Records what test_release.py holds later versions to. Run it in a checkout of the release that
+wrote format 1:
 
 PYTHONPATH=.:tests python PATH/TO/record_format_1.py
 """
@@ -13,7 +14,15 @@ import numpy as np
 import torch
 
 HERE = Path(__file__).resolve().parent
-SIZES = dict(num_envs=2, num_steps=8, num_minibatches=2, update_epochs=1, total_timesteps=64, stop_at=32, cuda=False)
+SIZES = dict(
+    num_envs=2,
+    num_steps=8,
+    num_minibatches=2,
+    update_epochs=1,
+    total_timesteps=64,
+    stop_at=32,
+    cuda=False,
+)
 RUNS = {  # each name is a script and an observation of scripted_envs.Spaces
     "ppo_discrete.shifted": dict(action="multi"),
     "ppo_discrete.image": dict(action="discrete"),
@@ -26,8 +35,16 @@ def record_run(name, env_kwargs):
     script_name, obs_name = name.split(".")
     script, folder = importlib.import_module(script_name), HERE / name
     shutil.rmtree(folder, ignore_errors=True)
-    task = dict(env_id="scripted_envs:Spaces-v0", env_kwargs=env_kwargs | {"obs": obs_name}, hidden_sizes=(4,))
-    script.train(script.Args(**task, **SIZES, norm_obs=True, norm_reward=True, learning_rate=0.01, run_dir=folder))
+    task = dict(
+        env_id="scripted_envs:Spaces-v0",
+        env_kwargs=env_kwargs | {"obs": obs_name},
+        hidden_sizes=(4,),
+    )
+    script.train(
+        script.Args(
+            **task, **SIZES, norm_obs=True, norm_reward=True, learning_rate=0.01, run_dir=folder
+        )
+    )
     for unneeded in (".lock", "best.pt"):
         (folder / unneeded).unlink(missing_ok=True)
     next(folder.glob("events.*")).rename(folder / "events.out.tfevents.1.host.1.0")
@@ -40,7 +57,11 @@ def record_run(name, env_kwargs):
 def record_layout(value):
     """Atari's checkpoint is 20 MB, so its tensors are kept as shapes and strides."""
     if torch.is_tensor(value):
-        return {"shape": list(value.shape), "stride": value.stride()} if value.is_floating_point() else None
+        return (
+            {"shape": list(value.shape), "stride": value.stride()}
+            if value.is_floating_point()
+            else None
+        )
     if isinstance(value, dict):
         return {key: record_layout(item) for key, item in value.items()}
     return [record_layout(item) for item in value] if isinstance(value, list) else value
@@ -51,6 +72,10 @@ if __name__ == "__main__":
         record_run(name, env_kwargs)
     with TemporaryDirectory() as folder:
         atari = importlib.import_module("ppo_atari")
-        atari.train(atari.Args(env_id="scripted_envs:CueGame-v0", **SIZES, run_dir=folder, env_backend="serial"))
+        atari.train(
+            atari.Args(
+                env_id="scripted_envs:CueGame-v0", **SIZES, run_dir=folder, env_backend="serial"
+            )
+        )
         layout = record_layout(torch.load(Path(folder, "checkpoint.pt")))
     (HERE / "ppo_atari.json").write_text(json.dumps(layout))

@@ -13,11 +13,17 @@ from record_format_2 import SMALL, record_run
 
 RUNS = {
     "ppo_discrete.shifted": SMALL | dict(env_kwargs={"obs": "shifted", "action": "multi"}),
-    "ppo_discrete.shared": SMALL | dict(env_kwargs={"obs": "dict"}, shared_trunk=True, anneal_lr=False),
-    "ppo_discrete.grid": SMALL | dict(env_id="scripted_envs:Quiz-v0", env_kwargs={"shows": "grid"}, num_envs=1),
-    "ppo_continuous_beta.shifted": SMALL | dict(env_kwargs={"obs": "shifted", "action": "lopsided"}),
-    "ppo_continuous_beta.image": SMALL | dict(env_kwargs={"obs": "image", "action": "box"}, frame_stack=2),
-    "ppo_atari.cue": dict(env_id="scripted_envs:CueGame-v0", env_kwargs={"frames": 44}, precision="float32"),
+    "ppo_discrete.shared": SMALL
+    | dict(env_kwargs={"obs": "dict"}, shared_trunk=True, anneal_lr=False),
+    "ppo_discrete.grid": SMALL
+    | dict(env_id="scripted_envs:Quiz-v0", env_kwargs={"shows": "grid"}, num_envs=1),
+    "ppo_continuous_beta.shifted": SMALL
+    | dict(env_kwargs={"obs": "shifted", "action": "lopsided"}),
+    "ppo_continuous_beta.image": SMALL
+    | dict(env_kwargs={"obs": "image", "action": "box"}, frame_stack=2),
+    "ppo_atari.cue": dict(
+        env_id="scripted_envs:CueGame-v0", env_kwargs={"frames": 44}, precision="float32"
+    ),
 }
 
 if __name__ == "__main__":

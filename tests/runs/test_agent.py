@@ -13,18 +13,30 @@ from helpers import ROOT, train_tiny
 import ppo_atari
 
 AGENT = ROOT / "agents/breakout.pt"
-SMALL_AGENTS = re.findall(r"python (\w+).py --evaluate (agents/\S+)", (ROOT / "docs/usage.md").read_text("utf-8"))
-GOOD_SCORES = {"CartPole-v1": 475, "LunarLander-v3": 200, "HalfCheetah-v5": 4000, "BipedalWalker-v3": 200}
+SMALL_AGENTS = re.findall(
+    r"python (\w+).py --evaluate (agents/\S+)", (ROOT / "docs/usage.md").read_text("utf-8")
+)
+GOOD_SCORES = {
+    "CartPole-v1": 475,
+    "LunarLander-v3": 200,
+    "HalfCheetah-v5": 4000,
+    "BipedalWalker-v3": 200,
+}
 
 
 def test_the_readmes_command_plays_breakout_well(monkeypatch):
     command = re.search(
-        r"^python ppo_atari.py (--evaluate .*?) --render", (ROOT / "README.md").read_text("utf-8"), re.M
+        r"^python ppo_atari.py (--evaluate .*?) --render",
+        (ROOT / "README.md").read_text("utf-8"),
+        re.M,
     )
     monkeypatch.chdir(ROOT)
     output = succeed(ppo_atari, flags=shlex.split(command[1]), eval_episodes=3, eval_max_steps=2000)
-    # A random policy scores under 2. The margin is for other CPUs, whose rounding leads to other games.
-    assert float(re.search(r"BreakoutNoFrameskip-v4 at step 9999360: mean return ([\d.]+)", output)[1]) > 200
+    # A random policy scores under 2. The margin is for CPUs whose rounding leads to other games.
+    assert (
+        float(re.search(r"BreakoutNoFrameskip-v4 at step 9999360: mean return ([\d.]+)", output)[1])
+        > 200
+    )
 
 
 def test_the_agent_is_the_end_of_the_stored_curve():
@@ -55,4 +67,7 @@ def test_a_small_agent_ends_a_stored_curve_and_plays_well(name, path):
     scores = [float(curve.read_text("utf-8").split(",")[-1]) for curve in curves]
     assert pytest.approx(np.mean(checkpoint["recent_returns"])) in scores
     assert path.stat().st_size < 300_000
-    assert np.median(script.evaluate(script.Args(evaluate=path, eval_episodes=3))) > GOOD_SCORES[env_id]
+    assert (
+        np.median(script.evaluate(script.Args(evaluate=path, eval_episodes=3)))
+        > GOOD_SCORES[env_id]
+    )

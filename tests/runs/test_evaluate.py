@@ -13,16 +13,21 @@ import ppo_discrete
 @pytest.mark.parametrize(("deterministic", "mode"), [(False, "sampled"), (True, "deterministic")])
 def test_evaluation_prints_mean_spread_and_mode(script, deterministic, mode):
     train_tiny(script)
-    settings = dict(evaluate="run/best.pt", eval_episodes=3, deterministic=deterministic)
+    settings = dict(evaluate="run/best.pt", eval_episodes=8, deterministic=deterministic)
     output, returns = succeed(script, **settings), script.evaluate(script.Args(**settings))
-    assert f"at step 64: mean return {np.mean(returns):g}, standard deviation {np.std(returns):g}" in output
-    assert f"over 3 episodes with {mode} actions" in output
+    assert (
+        f"at step 64: mean return {np.mean(returns):g}, standard deviation {np.std(returns):g}"
+        in output
+    )
+    assert f"over 8 episodes with {mode} actions" in output
     assert len(set(returns)) > 1 and "cap" not in output
 
 
 def test_evaluation_ends_at_the_cap_and_says_so(vector_script):
     train_tiny(vector_script, env_kwargs={"length": -1})
-    output = succeed(vector_script, evaluate="run/checkpoint.pt", eval_episodes=2, eval_max_steps=20)
+    output = succeed(
+        vector_script, evaluate="run/checkpoint.pt", eval_episodes=2, eval_max_steps=20
+    )
     assert "2 of them were cut off at a cap" in output
 
 
@@ -92,7 +97,9 @@ def test_one_environment_plays_every_episode(vector_script):
 
 
 def test_atari_starts_a_new_game_after_one_that_was_cut_off():
-    train_tiny(ppo_atari, env_id="ALE/Skiing-v5", total_timesteps=16)  # each frame costs a point or two
+    train_tiny(
+        ppo_atari, env_id="ALE/Skiing-v5", total_timesteps=16
+    )  # each frame costs a point or two
     scores = ppo_atari.evaluate(ppo_atari.Args(evaluate="run", eval_episodes=3, eval_max_steps=50))
     assert all(-400 < score < -300 for score in scores)
 
@@ -101,7 +108,9 @@ def test_given_env_kwargs_are_laid_over_the_stored_ones():
     train_tiny(ppo_discrete, env_id="FrozenLake-v1", env_kwargs={"is_slippery": False})
     _, args = ppo_discrete.load_agent("run", env_kwargs={"max_episode_steps": 50})
     assert args.env_kwargs == {"is_slippery": False, "max_episode_steps": 50}
-    _, args = ppo_discrete.load_agent("run", env_id="FrozenLake8x8-v1", env_kwargs={"map_name": "4x4"})
+    _, args = ppo_discrete.load_agent(
+        "run", env_id="FrozenLake8x8-v1", env_kwargs={"map_name": "4x4"}
+    )
     assert args.env_kwargs == {"map_name": "4x4"}  # they were for another environment
 
 
@@ -123,7 +132,9 @@ def test_small_returns_are_printed_in_significant_digits(vector_script):
 def test_an_observation_that_is_not_finite_stops_an_evaluation(vector_script):
     train_tiny(vector_script)
     fault = {"fault": "observation", "fault_at": 2}
-    assert "observation is NaN" in refusal(vector_script, evaluate="run", env_kwargs=fault, deterministic=True)
+    assert "observation is NaN" in refusal(
+        vector_script, evaluate="run", env_kwargs=fault, deterministic=True
+    )
 
 
 def test_code_that_came_with_a_checkpoint_runs_only_when_named(script):
@@ -131,12 +142,16 @@ def test_code_that_came_with_a_checkpoint_runs_only_when_named(script):
     checkpoint = load("download/checkpoint.pt")
     name = checkpoint["settings"]["env_id"].partition(":")[2]
     for module in ("download.extra", "my_own"):
-        Path(*module.split(".")).with_suffix(".py").write_text(f"import scripted_envs; print('{module} ran')")
+        Path(*module.split(".")).with_suffix(".py").write_text(
+            f"import scripted_envs; print('{module} ran')"
+        )
         checkpoint["settings"]["env_id"] = f"{module}:{name}"
         torch.save(checkpoint, "download/checkpoint.pt" if "." in module else "download/own.pt")
     for flag in ("evaluate", "resume", "init_from"):
         status, output = call(script.__file__, **{flag: "download"})
         assert status == 1 and "give --env-id" in output and "download.extra ran" not in output
-    named = succeed(script.__file__, evaluate="download", env_id=f"download.extra:{name}", eval_episodes=1)
+    named = succeed(
+        script.__file__, evaluate="download", env_id=f"download.extra:{name}", eval_episodes=1
+    )
     assert "download.extra ran" in named
     assert "my_own ran" in succeed(script.__file__, evaluate="download/own.pt", eval_episodes=1)

@@ -17,15 +17,21 @@ def no_noops(monkeypatch):
     """The two draw their no-ops from different generators, so the comparison leaves them out."""
     monkeypatch.setattr(NoopResetEnv, "reset", lambda self, **kwargs: self.env.reset(**kwargs))
     original = ale_py.AtariVectorEnv
-    monkeypatch.setattr(ale_py, "AtariVectorEnv", lambda **given: original(**given | {"noop_max": 0}))
+    monkeypatch.setattr(
+        ale_py, "AtariVectorEnv", lambda **given: original(**given | {"noop_max": 0})
+    )
 
 
 def record(game, backend, steps, **env_kwargs):
-    args = ppo_atari.Args(env_id=f"{game}NoFrameskip-v4", env_kwargs=env_kwargs, env_backend=backend, num_envs=2)
+    args = ppo_atari.Args(
+        env_id=f"{game}NoFrameskip-v4", env_kwargs=env_kwargs, env_backend=backend, num_envs=2
+    )
     with closing(ppo_atari.make_envs(args)) as envs:
         envs.reset(seed=[1, 2])
         rows = []
-        for actions in np.random.default_rng(0).integers(envs.single_action_space.n, size=(steps, 2)):
+        for actions in np.random.default_rng(0).integers(
+            envs.single_action_space.n, size=(steps, 2)
+        ):
             obs, *outcome, _ = envs.step(actions)
             rows.append((obs.copy(), outcome))
         frames, outcomes = map(np.array, zip(*rows, strict=True))
@@ -44,7 +50,8 @@ def record(game, backend, steps, **env_kwargs):
 )
 def test_the_same_actions_give_the_same_games(no_noops, game, steps, cap, pixels):
     (frames, outcomes, scores), (native_frames, native_outcomes, native_scores) = (
-        record(game, backend, steps, max_num_frames_per_episode=cap) for backend in ("serial", "native")
+        record(game, backend, steps, max_num_frames_per_episode=cap)
+        for backend in ("serial", "native")
     )
     assert (outcomes == native_outcomes).all()
     assert scores == native_scores and any(scores)
@@ -53,7 +60,9 @@ def test_the_same_actions_give_the_same_games(no_noops, game, steps, cap, pixels
 
 def test_native_keeps_sticky_actions_and_refuses_an_action_that_would_hang(monkeypatch):
     settings, original = {}, ale_py.AtariVectorEnv
-    monkeypatch.setattr(ale_py, "AtariVectorEnv", lambda **given: settings.update(given) or original(**given))
+    monkeypatch.setattr(
+        ale_py, "AtariVectorEnv", lambda **given: settings.update(given) or original(**given)
+    )
     env = ppo_atari.make_env(ppo_atari.Args(env_id="ALE/Breakout-v5", env_backend="native"))
     env.reset(seed=0)
     assert settings["repeat_action_probability"] == 0.25
@@ -62,11 +71,19 @@ def test_native_keeps_sticky_actions_and_refuses_an_action_that_would_hang(monke
 
 
 def test_native_trains_from_the_command_line():
-    game = dict(env_id="ALE/Breakout-v5", env_kwargs={"max_num_frames_per_episode": 100}, env_backend="native")
+    game = dict(
+        env_id="ALE/Breakout-v5",
+        env_kwargs={"max_num_frames_per_episode": 100},
+        env_backend="native",
+    )
     assert "native" in succeed(ppo_atari, **tiny(ppo_atari, total_timesteps=80, **game))
-    assert [25 <= length <= 33 for length in read_episodes()[:, 2]] == [True] * 2  # its cap leaves out no-ops
+    assert [25 <= length <= 33 for length in read_episodes()[:, 2]] == [
+        True
+    ] * 2  # its cap leaves out no-ops
 
 
 def test_native_refuses_settings_that_it_would_ignore():
-    settings = tiny(ppo_atari, env_id="ALE/Breakout-v5", env_kwargs={"difficulty": 1}, env_backend="native")
+    settings = tiny(
+        ppo_atari, env_id="ALE/Breakout-v5", env_kwargs={"difficulty": 1}, env_backend="native"
+    )
     assert "'difficulty'" in refusal(ppo_atari, **settings)

@@ -16,11 +16,14 @@ def test_a_pasted_script_shows_progress_trains_resumes_and_predicts(script, monk
         Path(script.__file__).read_text(),
         f"summary = train(Args(**{settings}))",
         "summary = train(Args(resume='run'))",
-        "agent, args = load_agent('run'); print(len(agent.predict([make_env(args).reset()[0]] * 3)))",
+        "agent, args = load_agent('run')\n"
+        "print(len(agent.predict([make_env(args).reset()[0]] * 3)))",
     ]
     notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(cell) for cell in cells])
     nbclient.execute(notebook)
-    pasted, first, _, last = ("".join(output.get("text", "") for output in cell.outputs) for cell in notebook.cells)
+    pasted, first, _, last = (
+        "".join(output.get("text", "") for output in cell.outputs) for cell in notebook.cells
+    )
     assert "step" not in pasted
     assert "32/64" in first and "Saved at step 32" in first
     assert load()["global_step"] == 64 and last.split()[-1] == "3"

@@ -1,4 +1,4 @@
-"""What the releases stored opens whole, and what they learnt is still learnt. See the recorders in released/."""
+"""What the releases stored opens whole, and what they learnt is still learnt. See released/."""
 
 import importlib
 import json
@@ -15,15 +15,20 @@ from helpers import ROOT, assert_logs_whole, load, read_episodes, spy
 import ppo_atari
 
 RELEASED = ROOT / "tests/released"
+RESUMED = json.loads((RELEASED / "format-3/resumed.json").read_text())
 LEARNT = json.loads((RELEASED / "format-2/learnt.json").read_text())
 
 
 def assert_learns_the_same(name, flags=()):
     script, then = importlib.import_module(name.split(".")[0]), LEARNT[name]
-    args = replace(script.parse_args(flags), **then["settings"], cuda=False, num_threads=1, run_dir="run")
+    args = replace(
+        script.parse_args(flags), **then["settings"], cuda=False, num_threads=1, run_dir="run"
+    )
     summary = script.train(args)
     agent, _ = script.load_agent("run")
-    weights = torch.cat([part.detach().flatten()[:: part.numel() // 100 + 1] for part in agent.parameters()])
+    weights = torch.cat(
+        [part.detach().flatten()[:: part.numel() // 100 + 1] for part in agent.parameters()]
+    )
     assert summary.episodic_returns == pytest.approx(then["returns"], rel=1e-3)
     assert (weights - torch.tensor(then["weights"])).norm() < 0.01 * then["moved"]
 
@@ -35,7 +40,9 @@ def test_atari_learns_the_weights_of_the_stored_curves(game):
 
 def test_the_documented_flags_for_cleanrls_settings_learn_the_releases_weights():
     """Those settings were its defaults."""
-    flags = re.search(r"^python ppo_discrete.py (.*)", (ROOT / "docs/algorithm.md").read_text("utf-8"), re.M)[1]
+    flags = re.search(
+        r"^python ppo_discrete.py (.*)", (ROOT / "docs/algorithm.md").read_text("utf-8"), re.M
+    )[1]
     assert_learns_the_same("ppo_discrete.CartPole", flags.split())
 
 
@@ -59,22 +66,30 @@ def assert_resumes_and_extends(script):
     script.train(script.Args(resume="run", stop_at=32))  # loads the state, and saves it again
     new, optimizer = load(), script.make_optimizer(*script.load_agent("run"))
     if old["format_version"] == 1:
-        new["optimizer"] = list_adam_state(new, [len(group["params"]) for group in optimizer.param_groups])
-    torch.testing.assert_close(new["optimizer"], old["optimizer"], rtol=0, atol=0, check_stride=True)
+        new["optimizer"] = list_adam_state(
+            new, [len(group["params"]) for group in optimizer.param_groups]
+        )
+    torch.testing.assert_close(
+        new["optimizer"], old["optimizer"], rtol=0, atol=0, check_stride=True
+    )
     kept = {name: value for name, value in old["agent"].items() if name != "statistics.return.mean"}
     torch.testing.assert_close({name: new["agent"][name] for name in kept}, kept, rtol=0, atol=0)
     for name in ("run_id", "global_step", "num_episodes", "recent_returns", "losses"):
         assert new[name] == old[name]
-    ignored = {"plain"} if "trunk.1.weight" in old["agent"] else {"plain", "frame_stack", "action_repeat"}
+    ignored = (
+        {"plain"} if "trunk.1.weight" in old["agent"] else {"plain", "frame_stack", "action_repeat"}
+    )
     for name in old["settings"].keys() - ignored:
         assert json.dumps(new["settings"][name]) == json.dumps(old["settings"][name])
-    assert new.keys() >= old.keys()
+    assert new.keys() >= old.keys() - {"statistics", "numpy_rng", "best", "code"}
     assert script.train(script.Args(resume="run", total_timesteps=80)).global_step == 80
-    assert load()["optimizer"][0]["step"] == 10
+    assert load()["optimizer"][0]["step"] == 2 * 80 / (8 * old["settings"]["num_envs"])
 
 
 @pytest.mark.parametrize(
-    "stored", sorted([*RELEASED.glob("ppo_*/"), *RELEASED.glob("*/*.xz")]), ids=lambda path: path.name
+    "stored",
+    sorted([*RELEASED.glob("ppo_*/"), *RELEASED.glob("*/*.xz")]),
+    ids=lambda path: path.name,
 )
 def test_a_released_run_acts_the_same_evaluates_resumes_and_extends(stored):
     script = unpack(stored)
@@ -89,24 +104,54 @@ def test_a_released_run_acts_the_same_evaluates_resumes_and_extends(stored):
     assert_logs_whole()
 
 
-@pytest.mark.parametrize("stored", ["ppo_discrete.shifted", "format-2/ppo_continuous_beta.shifted.tar.xz"])
+@pytest.mark.parametrize(
+    "stored", ["ppo_discrete.shifted", "format-2/ppo_continuous_beta.shifted.tar.xz"]
+)
 def test_a_released_runs_rewards_go_on_at_their_scale(stored, monkeypatch):
     script = unpack(RELEASED / stored)
     checkpoint = load()
     moments = checkpoint["statistics"]["return"]
     spread = (moments["squares"] / moments["count"]).sqrt().item()
-    moments.update(count=moments["count"] * 1e4, squares=moments["squares"] * 1e4, mean=moments["mean"] + 10 * spread)
+    moments.update(
+        count=moments["count"] * 1e4,
+        squares=moments["squares"] * 1e4,
+        mean=moments["mean"] + 10 * spread,
+    )
     torch.save(checkpoint, "run/checkpoint.pt")  # as after a long run with steady returns
-    calls = spy(monkeypatch, script, "scale_rewards")
+    calls = spy(monkeypatch, script.Agent, "scale_rewards")
+    raw, scale = [], script.Agent.scale_rewards
+
+    def note_raw(agent, rollout, gamma):
+        raw.append(rollout.rewards.copy())
+        return scale(agent, rollout, gamma)
+
+    monkeypatch.setattr(script.Agent, "scale_rewards", note_raw)
     for stop_at in (48, 64):  # the second resume reads today's format
         script.train(script.Args(resume="run", stop_at=stop_at))
-        (rewards, *_), scaled = calls[-1]
-        assert scaled == pytest.approx(rewards / spread, rel=0.01)
+        assert calls[-1][1] == pytest.approx(raw[-1] / spread, rel=0.01)
+
+
+@pytest.mark.parametrize("name", RESUMED)
+def test_the_latest_releases_run_goes_on_as_it_would_have(name):
+    script = unpack(RELEASED / f"format-3/{name}.tar.xz")
+    losses = script.train(script.Args(resume="run")).losses
+    assert losses == pytest.approx(RESUMED[name], rel=1e-2, abs=1e-4)
+
+
+def test_a_stored_step_limit_still_counts_frames():
+    unpack(RELEASED / "format-3/ppo_atari.cue.tar.xz")
+    checkpoint = load()
+    checkpoint["settings"]["env_kwargs"] = {"max_episode_steps": 400}
+    torch.save(checkpoint, "run/checkpoint.pt")
+    args = ppo_atari.resolve_args(ppo_atari.Args(resume="run"))
+    assert args.env_kwargs == {"max_num_frames_per_episode": 400}
 
 
 def fill(layout):
     if isinstance(layout, dict) and layout.keys() == {"shape", "stride"}:
-        return torch.empty_strided(layout["shape"], layout["stride"]).uniform_(0, 1e-3) + 4 * (not layout["shape"])
+        return torch.empty_strided(layout["shape"], layout["stride"]).uniform_(0, 1e-3) + 4 * (
+            not layout["shape"]
+        )
     if isinstance(layout, dict):
         return {key: fill(value) for key, value in layout.items()}
     return [fill(value) for value in layout] if isinstance(layout, list) else layout
@@ -114,10 +159,16 @@ def fill(layout):
 
 def test_an_atari_checkpoint_of_format_1_evaluates_resumes_and_extends():
     checkpoint = fill(json.loads((RELEASED / "ppo_atari.json").read_text()))
-    checkpoint["optimizer"] = [value if value.ndim else value.round() for value in checkpoint["optimizer"]]
+    checkpoint["optimizer"] = [
+        value if value.ndim else value.round() for value in checkpoint["optimizer"]
+    ]
     Path("run").mkdir()
     checkpoint |= {"torch_rng": torch.get_rng_state(), "best": tuple(checkpoint["best"])}
     torch.save(checkpoint, "run/checkpoint.pt")
-    Path("run/episodes.csv").write_text("global_step,episodic_return,episodic_length\n31,1.0,20\n32,1.0,20\n")
-    assert len(ppo_atari.evaluate(ppo_atari.Args(evaluate="run/checkpoint.pt", eval_episodes=2))) == 2
+    Path("run/episodes.csv").write_text(
+        "global_step,episodic_return,episodic_length\n31,1.0,20\n32,1.0,20\n"
+    )
+    assert (
+        len(ppo_atari.evaluate(ppo_atari.Args(evaluate="run/checkpoint.pt", eval_episodes=2))) == 2
+    )
     assert_resumes_and_extends(ppo_atari)

@@ -17,9 +17,9 @@ from helpers import (
     read_episodes,
     same_weights,
     scripted,
-    spy,
     tiny,
     train_tiny,
+    watch_saves,
 )
 from torch.utils.tensorboard import SummaryWriter
 
@@ -36,18 +36,26 @@ def test_stop_resume_finish_and_extend(script):
     assert same_weights(finished, load())
     succeed(script, resume="run", total_timesteps=80)
     assert_logs_whole()
-    assert read_curves()["charts/learning_rate"][:, 1] == pytest.approx([1e-3, 7.5e-4, 5e-4, 2.5e-4, 2e-4])
+    assert read_curves()["charts/learning_rate"][:, 1] == pytest.approx(
+        [1e-3, 7.5e-4, 5e-4, 2.5e-4, 2e-4]
+    )
 
 
 def test_a_resumed_run_equals_an_unbroken_one(vector_script):
-    """Episodes end with each rollout and nothing in them is random, so only the learner's state matters."""
-    env = dict(env_id="scripted_envs:Counter-v0", env_kwargs={"action": ACTION[vector_script.SCRIPT], "length": 4})
+    """Episodes end with each rollout and are not random, so only the learner's state matters."""
+    env = dict(
+        env_id="scripted_envs:Counter-v0",
+        env_kwargs={"action": ACTION[vector_script.SCRIPT], "length": 4},
+    )
     settings = env | dict(norm_obs=False, norm_reward=True)
     unbroken = train_tiny(vector_script, run_dir="unbroken", **settings)
     train_tiny(vector_script, stop_at=32, **settings)
     resumed = vector_script.train(vector_script.Args(resume="run"))
     assert same_weights(load(), load("unbroken/checkpoint.pt"))
-    assert (resumed.losses, resumed.episodic_returns) == (unbroken.losses, unbroken.episodic_returns)
+    assert (resumed.losses, resumed.episodic_returns) == (
+        unbroken.losses,
+        unbroken.episodic_returns,
+    )
 
 
 def test_resuming_restores_every_part_of_the_state(script):
@@ -56,22 +64,33 @@ def test_resuming_restores_every_part_of_the_state(script):
     script.train(script.Args(resume="run", stop_at=32))  # loads the state, and saves it again
     assert saved["optimizer"][0]["exp_avg"].any()
     for name, value in load().items():
-        if name in ("agent", "optimizer", "statistics", "torch_rng"):
+        if name in ("agent", "optimizer", "torch_rng"):
             torch.testing.assert_close(value, saved[name], rtol=0, atol=0)
-        else:
+        elif name != "rates":  # annealing sets them afresh
             assert value == saved[name]
 
 
 def test_a_flag_takes_effect_even_at_its_default_value(script):
     train_tiny(script, stop_at=32, learning_rate=1e-3, anneal_lr=False)
-    succeed(script, resume="run", learning_rate=script.Args.learning_rate, anneal_lr=True, num_envs=4, seed=1)
-    assert read_curves()["charts/learning_rate"][-1].tolist() == pytest.approx([64, script.Args.learning_rate / 2])
+    succeed(
+        script,
+        resume="run",
+        learning_rate=script.Args.learning_rate,
+        anneal_lr=True,
+        num_envs=4,
+        seed=1,
+    )
+    assert read_curves()["charts/learning_rate"][-1].tolist() == pytest.approx(
+        [64, script.Args.learning_rate / 2]
+    )
 
 
 def test_a_value_given_from_python_takes_effect_even_at_its_default(script):
     train_tiny(script, stop_at=32, learning_rate=0.01, anneal_lr=False)
     script.train(script.Args(resume="run", learning_rate=script.Args.learning_rate))
-    assert read_curves()["charts/learning_rate"][:, 1] == pytest.approx([0.01] * 2 + [script.Args.learning_rate] * 2)
+    assert read_curves()["charts/learning_rate"][:, 1] == pytest.approx(
+        [0.01] * 2 + [script.Args.learning_rate] * 2
+    )
 
 
 @pytest.mark.parametrize(
@@ -95,7 +114,7 @@ def test_a_new_run_refuses_a_used_folder(script):
 def test_a_run_in_progress_cannot_be_resumed(script):
     train_tiny(script, stop_at=32)
     with filelock.FileLock("run/.lock"):
-        assert "another process" in refusal(script, resume="run")
+        assert "could not be acquired" in refusal(script, resume="run")
 
 
 def test_runs_started_together_get_their_own_folders(script):
@@ -106,22 +125,30 @@ def test_runs_started_together_get_their_own_folders(script):
 
 
 def test_checkpoints_are_written_at_each_multiple(script, monkeypatch):
-    writes = spy(monkeypatch, script, "save")
+    writes = watch_saves(monkeypatch, script)
     train_tiny(script, total_timesteps=112, checkpoint_every=40)
-    assert {latest["global_step"] for (_, latest, _), _ in writes} == {0, 48, 80, 112}
+    assert set(writes) == {0, 48, 80, 112}
 
 
 def test_best_is_an_earlier_state_that_clearly_led_also_across_a_resume(vector_script):
-    settings = scripted(vector_script, "Playlist", pays=[0] * 30 + [9] * 50 + [0] * 200) | {"total_timesteps": 480}
+    settings = scripted(vector_script, "Playlist", pays=[0] * 30 + [9] * 50 + [0] * 200) | {
+        "total_timesteps": 480
+    }
     train_tiny(vector_script, stop_at=400, **settings)
     vector_script.train(vector_script.Args(resume="run", stop_at=432))
     train_tiny(vector_script, stop_at=160, run_dir="then", **settings)
-    assert load("run/best.pt")["global_step"] == 160 and same_weights(load("run/best.pt"), load("then/checkpoint.pt"))
+    assert load("run/best.pt")["global_step"] == 160 and same_weights(
+        load("run/best.pt"), load("then/checkpoint.pt")
+    )
 
 
 def test_best_is_the_latest_state_when_an_earlier_lead_is_chance(vector_script):
-    train_tiny(vector_script, **scripted(vector_script, "Playlist", pays=[1], noise=10), total_timesteps=1600)
-    assert load()["best"][1] > np.mean(load()["recent_returns"]) + 0.5
+    train_tiny(
+        vector_script,
+        **scripted(vector_script, "Playlist", pays=[1], noise=10),
+        total_timesteps=1600,
+    )
+    assert np.mean(load("run/peak.pt")["recent_returns"]) > np.mean(load()["recent_returns"]) + 0.5
     assert load("run/best.pt")["global_step"] == 1600
 
 

@@ -26,7 +26,16 @@ def test_any_other_number_is_refused(script, text, capsys):
 
 def test_cleanrls_habits_work(script):
     args = script.parse_args(
-        ["--cuda", "False", "--save-model", "--anneal_lr=false", "--track", "True", "--exp-name", "False"]
+        [
+            "--cuda",
+            "False",
+            "--save-model",
+            "--anneal_lr=false",
+            "--track",
+            "True",
+            "--exp-name",
+            "False",
+        ]
     )
     assert (args.cuda, args.anneal_lr, args.track, args.exp_name) == (False, False, True, "False")
     assert "track" in args.given
@@ -34,15 +43,22 @@ def test_cleanrls_habits_work(script):
 
 def test_env_kwargs_may_be_json_or_python(script, capsys):
     for text in ["{'is_slippery': True, 'map': None}", ' {"is_slippery": true, "map": null}']:
-        assert script.parse_args(["--env-kwargs", text]).env_kwargs == {"is_slippery": True, "map": None}
-    assert 'is not like {"size": 5}' in complaint(script, ["--env-kwargs", "{is_slippery: true}"], capsys)
+        assert script.parse_args(["--env-kwargs", text]).env_kwargs == {
+            "is_slippery": True,
+            "map": None,
+        }
+    assert 'is not like {"size": 5}' in complaint(
+        script, ["--env-kwargs", "{is_slippery: true}"], capsys
+    )
 
 
 def test_a_folder_and_its_checkpoint_stand_for_each_other(script):
     train_tiny(script, stop_at=32)
     succeed(script, resume="run/checkpoint.pt")
     assert load()["global_step"] == 64
-    by_folder, by_file = (script.evaluate(script.Args(evaluate=path)) for path in ("run", "run/checkpoint.pt"))
+    by_folder, by_file = (
+        script.evaluate(script.Args(evaluate=path)) for path in ("run", "run/checkpoint.pt")
+    )
     assert by_folder == by_file
     assert "takes a run's folder" in refusal(script, resume="run/best.pt")
 
