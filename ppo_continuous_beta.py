@@ -1,6 +1,6 @@
 # /// script
 # requires-python = ">=3.11"
-# dependencies = ["filelock>=3.12", "gymnasium>=1.4", "numpy>=2.0", "tensorboard>=2.21",
+# dependencies = ["filelock>=3.13", "gymnasium>=1.4", "numpy>=2.0", "tensorboard>=2.21",
 #     "torch>=2.11", "tqdm>=4.66", "tyro>=1.0"]
 # ///
 """PPO for bounded continuous actions: python ppo_continuous_beta.py --env-id HalfCheetah-v5
@@ -200,7 +200,7 @@ def make_batch(agent: Agent, rollout: Rollout, args: Args) -> Batch:
 
 
 def update(agent: Agent, optimizer: torch.optim.Optimizer, batch: Batch, args: Args) -> dict:
-    """Several epochs of gradient steps on one batch. Returns the mean of each metric."""
+    """Several epochs of gradient steps, each clipped in length [practice]. Returns mean metrics."""
     compute_loss = torch.compile(ppo_loss) if args.compile else ppo_loss
     parameters, history = list(agent.parameters()), []
     for _epoch in range(args.update_epochs):
@@ -741,21 +741,21 @@ def read_episodes(folder: Path, count: int) -> array:
 def guard(args: Args) -> Generator[ExitStack]:
     """Gives the caller's random numbers back, and explains a task that cannot be made."""
     gpus = range(torch.cuda.device_count() if torch.cuda.is_initialized() else 0)
-    with torch.random.fork_rng(gpus), ExitStack() as stack:
-        stack.callback(random.setstate, random.getstate())
-        stack.callback(np.random.set_state, np.random.get_state())
-        try:
+    try:
+        with torch.random.fork_rng(gpus), ExitStack() as stack:
+            stack.callback(random.setstate, random.getstate())
+            stack.callback(np.random.set_state, np.random.get_state())
             yield stack
-        except Exception as error:
-            name_the_cause(error, args)
-            raise  # a bug in your own code keeps its traceback
+    except Exception as error:
+        name_the_cause(error, args)
+        raise  # a bug in your own code keeps its traceback
 
 
 def name_the_cause(error: Exception, args: Args) -> None:
     calls = {frame.name for frame in extract_tb(error.__traceback__)}
     is_typo = isinstance(error, ModuleNotFoundError) or "unexpected keyword" in str(error)
-    if "make_env" in calls and (is_typo or ":" not in args.env_id):
-        raise RunError(f"cannot make {args.env_id}: {error}") from error
+    if "make_env" in calls and (is_typo or (args.env_kwargs and ":" not in args.env_id)):
+        raise RunError(f"cannot make {args.env_id} as it was given: {error}") from error
     if isinstance(error, MemoryError) or "allocate memory" in str(error):
         raise RunError(f"lower --num-envs, --num-steps or a size: {error}") from error
     if isinstance(error, OSError | ImportError) and not calls & {"learn", "make_env", "play"}:
@@ -763,7 +763,7 @@ def name_the_cause(error: Exception, args: Args) -> None:
     if "make_envs" in calls and "make_env" not in calls:
         space = make_env(args).observation_space
         for key, part in space.items() if isinstance(space, spaces.Dict) else [("obs", space)]:
-            with explain(Exception, f"{key!r} has no fixed size: use FilterObservation"):
+            with explain(Exception, f"{key!r} has no fixed size: see FilterObservation"):
                 spaces.flatdim(part)
 
 
@@ -777,7 +777,8 @@ def explain(errors: Any, problem: str) -> Generator[None]:
 
 def say(text: str) -> None:
     encoding = sys.stdout.encoding or "utf-8"
-    print(text.encode(encoding, "backslashreplace").decode(encoding), flush=True)
+    with suppress(OSError):  # the terminal may have closed
+        print(text.encode(encoding, "backslashreplace").decode(encoding), flush=True)
 
 
 # ---- Checkpoints
@@ -1005,7 +1006,7 @@ def resolve_args(args: Any) -> Args:
     given = {name: getattr(args, name) for name in args.given | find_changes(args, vars(Args()))}
     for name in given.keys() & {"run_dir", "resume", "evaluate", "init_from"}:
         given[name] = given[name] and Path(given[name]).expanduser().resolve()  # in case of a chdir
-    args = Args(**given)
+    args = type(args)(**given)
     if args.resume and args.resume.name == "checkpoint.pt":
         args.resume = args.resume.parent
     if source := args.evaluate or args.resume or args.init_from:
@@ -1061,6 +1062,7 @@ def check_args(args: Args) -> None:
     check("learning_rate ent_coef vf_coef", lambda x: 0 <= x < np.inf, "must be finite, 0 or more")
     check("seed", lambda x: 0 <= x < 2**32, "must be from 0 to 2**32 - 1")
     check("eval_episodes", lambda x: 0 < x <= 10**6, "must be from 1 to a million")
+    check("eval_episodes", lambda x: args.evaluate or x == Args.eval_episodes, "needs --evaluate")
     check("env_id", re.compile(r"(\w[^:]*:)?[^:]+").fullmatch, "must be like module:Name-v0")
     check("value_learning_rate", lambda x: 0 <= x < np.inf, "must be finite, 0 or more")
     check("concentration_power", lambda x: 1 <= x < np.inf, "must be finite, and 1 or more")

@@ -12,6 +12,7 @@ pytest.importorskip("matplotlib")
 pytest.importorskip("scipy")
 
 from benchmark import report
+from benchmark.pages import format_number
 from benchmark.provenance import list_jobs
 from benchmark.results import STORED, read_results
 from benchmark.suites import SUITES, read_suite
@@ -50,6 +51,17 @@ def test_a_result_stored_by_an_earlier_release_opens_as_stale(release, score, ca
     assert re.search(
         rf"\| 499,712 \| {score} \|.*\| stale, met the target \|", capsys.readouterr().out
     )
+
+
+def test_the_readmes_table_follows_from_the_stored_results():
+    readme = (ROOT / "README.md").read_text("utf-8")
+    for suite in ("atari", "classic", "continuous"):
+        for task in read_suite(SUITES, suite):
+            results = read_results(STORED / suite, list_jobs(task))
+            name = re.sub(r".*Fast|NoFrameskip|-v\d", "", task.env_id)
+            score = format_number(np.mean(report.list_scores(results)))
+            row = f"| {score} | {task.target:,} | {report.judge(task, results)} |"
+            assert re.search(rf"\| {name}, \w+ {re.escape(row)}", readme), (name, row)
 
 
 def test_the_ablation_table_follows_from_the_stored_runs():

@@ -6,7 +6,15 @@ from pathlib import Path
 import pytest
 import torch
 from command_line import Command, refusal, succeed
-from helpers import VECTOR_SCRIPTS, load, read_episodes, tiny, train_tiny, watch_iterations
+from helpers import (
+    VECTOR_SCRIPTS,
+    import_edited,
+    load,
+    read_episodes,
+    tiny,
+    train_tiny,
+    watch_iterations,
+)
 
 import ppo_atari
 import ppo_continuous_beta
@@ -95,6 +103,7 @@ def test_what_a_script_cannot_train_on_is_refused(script, changes, reason):
         ({"render": True}, "--render needs --evaluate"),
         ({"env_id": "no_such_module:Grid-v0"}, "no_such_module"),
         ({"eval_episodes": 10**12}, "--eval-episodes must be from 1 to a million"),
+        ({"eval_episodes": 3}, "--eval-episodes needs --evaluate"),
         ({"env_id": "a:b:c"}, "--env-id"),
         ({"env_kwargs": {"colour": 1}}, "'colour'"),
         ({"num_envs": 10**6, "num_steps": 10**6, "total_timesteps": 10**12}, "lower --num-envs"),
@@ -164,6 +173,12 @@ def test_weights_that_turn_nan_are_never_saved(script, monkeypatch):
 def test_a_users_bug_keeps_its_error_even_when_gymnasium_raises_it(vector_script, fault, error):
     with pytest.raises(error):
         train_tiny(vector_script, env_kwargs={"fault": fault, "fault_at": 3})
+
+
+def test_a_bug_among_the_readers_wrappers_keeps_its_error(script):
+    mine = import_edited(script, ("    # Your wrappers", "    env = misspelt\n    # Your wrappers"))
+    with pytest.raises(NameError):
+        train_tiny(mine, env_id=script.Args.env_id)
 
 
 @pytest.mark.parametrize("source", ["raise ImportError", "len(1, 2)"])
