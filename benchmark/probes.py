@@ -24,9 +24,10 @@ TOLERANCE = 0.01  # of the distance that the weights moved
 SAMPLE = 40  # numbers kept of each parameter
 # Many steps through ReLUs would blow one CPU's rounding up past the tolerance on another.
 FEW_STEPS = {"update_epochs": 2, "num_minibatches": 2}
-GAMES = [  # random play loses lives in the first, and wins rewards over 1 in the second
-    {"env_id": "BreakoutNoFrameskip-v4", "env_kwargs": {"max_num_frames_per_episode": 250}},
-    {"env_id": "ALE/SpaceInvaders-v5", "env_kwargs": {"max_num_frames_per_episode": 380}},
+# Random play loses lives in the first game. In the second it wins rewards over 1, and plays twice.
+GAMES: list[dict] = [
+    {"env_id": "BreakoutNoFrameskip-v4", "frames": 250, "num_envs": 2, "num_steps": 32},
+    {"env_id": "ALE/SpaceInvaders-v5", "frames": 440, "num_envs": 1, "num_steps": 72},
 ]
 
 
@@ -51,8 +52,7 @@ def list_stored_tasks() -> list[Task]:
 def plan_runs(tasks: list[Task]) -> list[dict]:
     """The settings of tiny runs that stand for these tasks, which share a script and flags."""
     if tasks[0].script == "ppo_atari":
-        sizes = {"num_envs": 2, "num_steps": 32, "total_timesteps": 192} | FEW_STEPS
-        return [game | sizes | {"precision": "float32", "env_backend": "serial"} for game in GAMES]
+        return [plan_game(**game) for game in GAMES]
     walk: dict = {
         "env_id": "benchmark.probe_tasks:Walk-v0",
         "num_envs": 4,
@@ -63,6 +63,20 @@ def plan_runs(tasks: list[Task]) -> list[dict]:
     kinds = sorted({has_pictures(task.env_id) for task in tasks})
     runs = [walk | {"env_kwargs": {"continuous": continuous, "pictures": kind}} for kind in kinds]
     return [run | FEW_STEPS if run["env_kwargs"]["pictures"] else run for run in runs]
+
+
+def plan_game(env_id: str, frames: int, num_envs: int, num_steps: int) -> dict:
+    return FEW_STEPS | {
+        "env_id": env_id,
+        "env_kwargs": {"max_num_frames_per_episode": frames},
+        "num_envs": num_envs,
+        "num_steps": num_steps,
+        "total_timesteps": 3 * num_envs * num_steps,
+        "seed": 2,  # with which each game of SpaceInvaders scores
+        "clip_coef": 0.01,  # so few steps would never reach the usual clip
+        "precision": "float32",
+        "env_backend": "serial",
+    }
 
 
 def has_pictures(env_id: str) -> bool:

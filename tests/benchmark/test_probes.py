@@ -45,6 +45,7 @@ def difference_after(task, *changes):
         ("ppo_atari", "if args.anneal_lr:", "if False:"),
         ("ppo_atari", "update_epochs: int = 4", "update_epochs: int = 3"),
         ("ppo_atari", "env = atari_wrappers.EpisodicLifeEnv(env)", "pass"),
+        ("ppo_atari", "if args.clip_vloss:", "if False:"),
         ("ppo_discrete", "if args.anneal_lr:", "if False:"),
         ("ppo_discrete", "num_envs: int = 16", "num_envs: int = 8"),
         ("ppo_discrete", ".clip(-10, 10)", ".clip(-5, 5)"),
