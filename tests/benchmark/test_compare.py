@@ -71,7 +71,7 @@ def test_an_edited_copy_is_trained_resumed_skipped_and_after_an_edit_trained_afr
     assert call(compare, *words) == 0
     assert "1 of 1 runs are already finished" in capsys.readouterr().out
 
-    copy.write_bytes(b"raise SystemExit('error: my edit')\n" + copy.read_bytes())
+    copy.write_bytes(copy.read_bytes().replace(b"import os", b"raise SystemExit('error: my edit')"))
     assert call(compare, *words) == 1
     assert "error: my edit" in capsys.readouterr().out
     assert (

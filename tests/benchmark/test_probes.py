@@ -18,10 +18,8 @@ from benchmark.probes import (
 TASKS = {find_probe(task).stem: task for task in list_stored_tasks()}
 
 
-def find_task(script, flags=""):
-    return next(
-        task for task in TASKS.values() if task.script == script and task.flags.startswith(flags)
-    )
+def find_task(script):
+    return next(task for task in TASKS.values() if task.script == script and not task.flags)
 
 
 def test_each_probe_belongs_to_a_suite():

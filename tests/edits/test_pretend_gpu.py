@@ -108,7 +108,7 @@ def test_a_planted_fault_of_devices_is_caught(script, right, wrong):
     ("right", "wrong"),
     [
         ("torch.as_tensor(one).detach()", "one.item()"),
-        ("logits=logits, validate_args=False", "logits=logits"),
+        ("logits=logits, validate_args=False", "logits=logits, validate_args=True"),
     ],
 )
 def test_a_planted_wait_is_caught(right, wrong):

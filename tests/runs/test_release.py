@@ -101,7 +101,7 @@ def test_a_released_run_acts_the_same_evaluates_resumes_and_extends(stored):
         assert len(script.evaluate(script.Args(evaluate=path, eval_episodes=2))) == 2
     assert_resumes_and_extends(script)
     assert (read_episodes()[: len(episodes)] == episodes).all()
-    assert_logs_whole()
+    assert_logs_whole(args.batch_size)
 
 
 @pytest.mark.parametrize(
