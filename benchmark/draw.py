@@ -11,6 +11,7 @@ import numpy as np
 import tyro
 
 from benchmark import BenchmarkError, run_command
+from benchmark.curves import VITALS
 from benchmark.estimates import TOO_FEW, estimate_improvement, estimate_iqm, judge_difference
 from benchmark.pages import Plot, escape, format_interval, format_number, format_table
 from benchmark.results import Result, RunFolder, read_run_folder
@@ -21,9 +22,11 @@ METHOD = (
     "A run's score is the mean return of its last 100 training episodes, less any from before its "
     "last eighth. IQM is the interquartile mean over seeds. P(beats baseline) is the probability "
     "that a run of the variant scores more than a run of the baseline. Intervals are 95% bootstrap "
-    "intervals. The plots show the mean over seeds and its standard deviation."
+    "intervals. KL, entropy and explained variance are medians over each run's updates, and then "
+    "over seeds. The plots show the mean over seeds and its standard deviation."
 )
 HEADER = ["Variant", "Runs", "IQM", "Interval", "P(beats baseline)", "Interval", "Verdict"]
+OTHER_STEP_SIZE = 3  # times the baseline's KL, or that many times less
 
 
 class Runs(NamedTuple):
@@ -41,6 +44,11 @@ class Runs(NamedTuple):
                 if result.finished and len(result.curve)
             ]
         )
+
+    def compute_median(self, name: str) -> float:
+        """Of one of VITALS. NaN if no run logged it."""
+        values = [float(result.notes[name]) for result in self.results if name in result.notes]
+        return float(np.median(values)) if values else np.nan
 
     @property
     def fault(self) -> str:
@@ -79,6 +87,7 @@ def write_comparison(
         parts += [
             f"## {escape(env_id)}, at {steps[env_id]:,} steps",
             format_variants([variants], scores),
+            *note_step_sizes(variants),
         ]
         if any(len(result.curve) for runs in variants.values() for result in runs.results):
             plot = Plot(env_id)
@@ -106,6 +115,20 @@ def write_comparison(
     )
 
 
+def note_step_sizes(variants: dict[str, Runs]) -> list[str]:
+    """Where a variant moves the policy much more or less, that may be all that a verdict shows."""
+    kls = {name: runs.compute_median("approx_kl") for name, runs in variants.items()}
+    baseline, notes = next(iter(kls.values())), []
+    for name, kl in kls.items():
+        if kl > 0 and baseline > 0 and max(kl / baseline, baseline / kl) >= OTHER_STEP_SIZE:
+            notes.append(
+                f"The KL of {escape(name)} is {kl / baseline:.3g} times the baseline's, so its "
+                "verdict may be about the size of its steps. Bring the two together with "
+                "`--learning-rate` or `--clip-coef`, and compare again."
+            )
+    return notes
+
+
 def scale_scores(tasks: list[dict[str, Runs]]) -> dict[str, list[np.ndarray]]:
     scaled: dict[str, list[np.ndarray]] = {name: [] for name in tasks[0]}
     for variants in tasks:
@@ -122,7 +145,7 @@ def format_variants(tasks: list[dict[str, Runs]], scores: dict[str, list[np.ndar
     faults = {
         name: next((task[name].fault for task in tasks if task[name].fault), "") for name in scores
     }
-    rows = []
+    rows, vitals = [], VITALS if len(tasks) == 1 else {}  # they do not pool over tasks
     for name, own in scores.items():
         runs = f"{sum(map(len, own))} of {sum(task[name].expected for task in tasks)}"
         iqm, chance = ["", ""], ["", ""]
@@ -140,8 +163,10 @@ def format_variants(tasks: list[dict[str, Runs]], scores: dict[str, list[np.ndar
             )
             interval = " to ".join(f"{end:.2f}" for end in estimate.interval or ())
             chance = [f"{estimate.value:.2f}", "" if verdict == TOO_FEW else interval]
-        rows.append([escape(name), runs, *iqm, *chance, verdict])
-    return format_table(HEADER, rows)
+        medians = [tasks[0][name].compute_median(vital) for vital in vitals]
+        reasons = ["" if np.isnan(median) else f"{median:.3g}" for median in medians]
+        rows.append([escape(name), runs, *iqm, *chance, verdict, *reasons])
+    return format_table([*HEADER, *vitals.values()], rows)
 
 
 def find_runs(variants: list[list[str]]) -> dict[str, list[RunFolder]]:

@@ -12,6 +12,7 @@ import numpy as np
 import torch
 
 from benchmark import BenchmarkError
+from benchmark.curves import note_vitals
 from benchmark.suites import Job, digest
 
 STORED = Path(__file__).with_name("results")
@@ -24,9 +25,7 @@ GROUPED = re.compile(r"-?[1-9]\d{0,2}([.,]\d{3})+")  # may hold a thousands sepa
 
 @dataclass
 class Result:
-    notes: dict[
-        str, str
-    ]  # command, code, probe, device, precision, backend, commit, packages, hardware, steps, status
+    notes: dict[str, str]  # on its making, its status, and the medians of a few curves
     curve: np.ndarray  # rows of step and last-100 mean; none if no episode has finished
     stale: bool = False  # made by other code than its job would run now
 
@@ -44,6 +43,7 @@ class RunFolder:
     """What a run's checkpoint says of it."""
 
     path: Path
+    script: str
     settings: dict[str, Any]
     setup: dict[str, str]  # empty in format 1
     reached: int
@@ -51,13 +51,12 @@ class RunFolder:
     batch_size: int
 
     def result_at(self, steps: int) -> Result:
-        finished = self.reached > max(
-            0, steps - self.batch_size
-        )  # a run rounds down to whole batches
+        finished = self.reached > max(0, steps - self.batch_size)  # it runs whole batches
         curve = last_100_curve(
             read_episodes(self.path, self.num_episodes), steps, min(steps, self.reached)
         )
-        return Result({"status": "finished" if finished else "partial"}, curve)
+        notes = note_vitals(self.path, min(steps, self.reached))
+        return Result(notes | {"status": "finished" if finished else "partial"}, curve)
 
 
 def read_run_folder(folder: Path) -> RunFolder:
@@ -66,9 +65,8 @@ def read_run_folder(folder: Path) -> RunFolder:
         saved = torch.load(path, map_location="cpu", weights_only=True)
         settings, setup = saved["settings"], saved.get("setup", {})
         batch_size = settings["num_envs"] * settings["num_steps"]
-        return RunFolder(
-            folder, settings, setup, saved["global_step"], saved["num_episodes"], batch_size
-        )
+        progress = saved["global_step"], saved["num_episodes"]
+        return RunFolder(folder, saved["script"], settings, setup, *progress, batch_size)
     except Exception as error:  # torch has no one error for a damaged file
         raise BenchmarkError(
             f"{path} is unreadable, cut short or not a checkpoint of these scripts"
@@ -131,8 +129,9 @@ def store_run(job: Job, folder: Path, results: Path) -> None:
             "code": job.code,
             **read_notes(folder / ORIGIN),
             "steps": str(reached),
+            "window": WINDOW,
+            **note_vitals(folder, reached),
         }
-        notes["window"] = WINDOW
         if job.probe and is_stored(results):
             notes["probe"] = job.probe
         notes["status"] = "finished" if finished else "partial"

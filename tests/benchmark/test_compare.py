@@ -4,14 +4,18 @@ import signal
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 import tyro
+from helpers import read_curves
+from torch.utils.tensorboard import SummaryWriter
 
 pytest.importorskip("matplotlib")
 pytest.importorskip("scipy")
 
 from benchmark import ROOT, BenchmarkError, compare, draw, pages, run_command
+from benchmark.curves import VITALS
 from benchmark.suites import Job, Task
 
 COMMON = ["--tasks", "CartPole-v1", "--steps", "2.56e2", "--seeds", "1", "--workers", "1"]
@@ -26,7 +30,7 @@ def call(module, *words):
 def read_rows(out):
     lines = Path(out, "README.md").read_text("utf-8").splitlines()
     return [
-        line[2:-2].split(" | ")
+        [cell.strip() for cell in re.split(r"(?<!\\)\|", line)[1:-1]]
         for line in lines
         if line.startswith("| ") and line[2:5] not in ("Var", "---")
     ]
@@ -38,7 +42,8 @@ def make_run(folder, seed, score, env_id="A-v0", steps=100, **settings):
     rows = [] if score is None else [f"{step},{score},10\n" for step in range(10, steps + 1, 10)]
     settings |= {"env_id": env_id, "seed": seed, "num_envs": 1, "num_steps": 10}
     torch.save(
-        {"global_step": steps, "num_episodes": len(rows), "settings": settings},
+        {"script": "ppo_discrete", "global_step": steps, "num_episodes": len(rows)}
+        | {"settings": settings},
         f"{folder}/checkpoint.pt",
     )
     torn = "110,9"  # a killed run's last row, which its checkpoint does not count
@@ -52,7 +57,7 @@ def test_an_edited_copy_is_trained_resumed_skipped_and_after_an_edit_trained_afr
     copy.write_bytes((ROOT / "ppo_discrete.py").read_bytes())
     words = [*COMMON, "--variant", ODD_NAME, "'my copy.py' --gamma 0.9"]
     assert call(compare, *words, "--stop-at", 128) == 0
-    assert read_rows("runs/compare")[0][1:] == ["0 of 1", "", "", "", "", "baseline, incomplete"]
+    assert read_rows("runs/compare")[0][1:7] == ["0 of 1", "", "", "", "", "baseline, incomplete"]
 
     assert call(compare, *words) == 0
     [folder] = Path("runs/compare/runs").iterdir()
@@ -65,6 +70,9 @@ def test_an_edited_copy_is_trained_resumed_skipped_and_after_an_edit_trained_afr
     [trained] = read_rows("runs/compare")
     assert call(draw, "--variant", ODD_NAME, folder) == 0
     assert read_rows("runs/draw") == [trained] and trained[1] == "1 of 1"
+    curves = read_curves(folder)
+    medians = [np.median(curves[f"losses/{name}"][:, 1]) for name in VITALS]
+    assert list(map(float, trained[7:])) == pytest.approx(medians, rel=0.01)
 
     capsys.readouterr()
     copy.write_bytes(b"# only a comment\n" + copy.read_bytes())
@@ -133,9 +141,9 @@ def test_tables_and_legends_give_each_variants_figures_and_its_name_as_text(monk
     )
     call(draw, "--variant", "1e-3", "base", "--variant", ODD_NAME, *Path("odd").iterdir())
     rows = read_rows("runs/draw")
-    assert rows[0] == ["1e-3", "4 of 4", "25", "10 to 40", "", "", "baseline"]
+    assert rows[0] == ["1e-3", "4 of 4", "25", "10 to 40", "", "", "baseline", "", "", ""]
     assert rows[1][0] == r"\_../a\|b \$\\x\$ \*=1"
-    assert rows[1][1:] == ["4 of 4", "95", "80 to 110", "1.00", "1.00 to 1.00", "better"]
+    assert rows[1][1:7] == ["4 of 4", "95", "80 to 110", "1.00", "1.00 to 1.00", "better"]
     assert [row[1:3] for row in rows[4:]] == [["8 of 8", "0.15"], ["8 of 8", "0.85"]]
     assert [text.get_text() for text in figures[0].legends[0].get_texts()] == [
         "1e-3, 4 seeds",
@@ -162,7 +170,7 @@ def test_what_cannot_be_told_is_said(last, flags, verdict, notice, capsys):
             f"b/{seed}", seed, **{"score": 10 + seed, "gamma": 0.9} | (last if seed == 3 else {})
         )
     call(draw, "--variant", "a", "a", "--variant", "b", "b", *flags)
-    assert read_rows("runs/draw")[1][-2:] == ["", verdict]
+    assert read_rows("runs/draw")[1][5:7] == ["", verdict]
     assert notice in capsys.readouterr().out
 
 
@@ -222,6 +230,26 @@ def test_a_name_that_looks_like_markdown_is_shown_as_text(name):
         )
         tags.append(re.findall(r"<\w+", page))
     assert tags[0] == tags[1]
+
+
+@pytest.mark.parametrize(("factor", "is_noted"), [(0.2, True), (0.5, False), (2, False), (4, True)])
+def test_a_variant_that_takes_steps_of_another_size_is_noted(factor, is_noted, capsys):
+    for name, scale in [("a", 1), ("b", factor)]:
+        for seed, kl in [(1, 0.01), (2, 0.02), (3, 0.9)]:
+            make_run(f"{name}/{seed}", seed, seed)
+            for killed_or_resumed in (7.0, kl):  # the later piece replaces the earlier
+                with SummaryWriter(f"{name}/{seed}") as writer:
+                    for step, share in [(10, 0.1), (50, 1), (100, 30), (110, 99), (120, 99)]:
+                        writer.add_scalar(
+                            "losses/approx_kl", scale * killed_or_resumed * share, step
+                        )
+                        writer.add_scalar("losses/explained_variance", np.nan, step)
+    call(draw, "--variant", "a", "a", "--variant", "b", "b")
+    assert [row[7:] for row in read_rows("runs/draw")] == [
+        ["0.02", "", ""],
+        [f"{0.02 * factor:g}", "", ""],
+    ]
+    assert (f"The KL of b is {factor} times the baseline's" in capsys.readouterr().out) == is_noted
 
 
 def test_a_run_folder_of_the_first_release_is_drawn():

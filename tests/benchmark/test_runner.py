@@ -55,10 +55,8 @@ posix_only = pytest.mark.skipif(os.name == "nt", reason="Slurm is for POSIX syst
 
 def leave_checkpoint(step=100, episodes=1, **setup):
     settings = {"num_envs": 1, "num_steps": 10}
-    torch.save(
-        {"global_step": step, "num_episodes": episodes, "settings": settings, "setup": setup},
-        "next.pt",
-    )
+    saved = {"script": "ppo_discrete", "settings": settings, "setup": setup}
+    torch.save(saved | {"global_step": step, "num_episodes": episodes}, "next.pt")
 
 
 def edit(name, old, new):
@@ -83,7 +81,7 @@ def compare_verdicts(*variants, seeds=(1, 2, 3, 4), **settings):
         line[2:-2].split(" | ")
         for line in Path("runs/compare/README.md").read_text("utf-8").splitlines()
     ]
-    return {row[0]: (row[2], row[-1]) for row in rows if row[0] in dict(variants)}
+    return {row[0]: (row[2], row[6]) for row in rows if row[0] in dict(variants)}
 
 
 @pytest.fixture
