@@ -15,6 +15,7 @@ import os
 import random
 import signal
 import sys
+import warnings
 from collections.abc import Callable, Generator
 from contextlib import ExitStack, closing, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field, fields, replace
@@ -438,7 +439,10 @@ class Tidy(gym.Wrapper):  # passes on only what is logged: Gymnasium cannot batc
         if seed is not None:  # an environment may draw from its spaces
             self.unwrapped.observation_space.seed(seed + 1)
             self.unwrapped.action_space.seed(seed + 2)
-        return self.env.reset(seed=seed)[0], {}
+        obs, info = self.env.reset(seed=seed)
+        if seed is not None and ("action_mask" in info or self.has_wrapper_attr("action_masks")):
+            warnings.warn("this task's action mask is unused: see recipes/masks.diff", stacklevel=2)
+        return obs, {}
 
     def step(self, action: Any) -> tuple:
         obs, reward, terminated, truncated, info = self.env.step(action)
@@ -556,7 +560,6 @@ import json
 import re
 import shlex
 import time
-import warnings
 from array import array
 from datetime import datetime
 from importlib.util import find_spec

@@ -85,6 +85,52 @@ class Lock(gym.Env):
         return self.entered, float(self.entered == 16), False, False, {}
 
 
+class JobShop(gym.Env):
+    """Each job visits every machine, in its own order. An action books a job's next visit.
+
+    A finished job is illegal, and choosing one costs 10. Otherwise the return is minus the time
+    at which the last job ends. The mask is in the info, or comes from action_masks().
+    """
+
+    def __init__(self, jobs: int = 8, machines: int = 5, mask_in_info: bool = True) -> None:
+        rng = np.random.default_rng(0)  # the same shop in every episode
+        self.routes = np.array([rng.permutation(machines) for _ in range(jobs)])
+        self.durations = rng.integers(1, 10, (jobs, machines))
+        self.action_space = spaces.Discrete(jobs)
+        self.observation_space = spaces.Box(-np.inf, np.inf, (2 * jobs + machines,))
+        self.mask_in_info = mask_in_info
+        if not mask_in_info:
+            self.action_masks = self.list_unfinished
+
+    def list_unfinished(self) -> np.ndarray:
+        return self.visits < len(self.machine_free)
+
+    def observe(self) -> tuple[np.ndarray, dict]:
+        times = np.r_[self.job_free, self.machine_free] - self.job_free.max()
+        info = {"action_mask": self.list_unfinished()} if self.mask_in_info else {}
+        return np.r_[self.visits, times].astype(np.float32), info
+
+    def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple:
+        super().reset(seed=seed)
+        jobs, machines = self.routes.shape
+        self.visits, self.job_free = np.zeros((2, jobs), int)
+        self.machine_free = np.zeros(machines, int)
+        return self.observe()
+
+    def step(self, job: Any) -> tuple[np.ndarray, float, bool, bool, dict]:
+        cost, before = 10, self.job_free.max()
+        if self.list_unfinished()[job]:
+            machine = self.routes[job, self.visits[job]]
+            start = max(self.job_free[job], self.machine_free[machine])
+            end = start + self.durations[job, self.visits[job]]
+            self.job_free[job] = self.machine_free[machine] = end
+            self.visits[job] += 1
+            cost = self.job_free.max() - before
+        obs, info = self.observe()
+        return obs, -float(cost), not self.list_unfinished().any(), False, info
+
+
+gym.register("JobShop-v0", f"{__name__}:JobShop", max_episode_steps=1000)
 gym.register("Lock-v0", f"{__name__}:Lock", max_episode_steps=20)
 gym.register("BlindCartPole-v0", make_blind_cartpole)
 gym.register("Dial-v0", f"{__name__}:Dial")

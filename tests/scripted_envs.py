@@ -401,6 +401,25 @@ class Canvas(Counter):
         self.observation_space, self.obs = OBSERVATIONS["image"], np.zeros((9, 12, 3), np.uint8)
 
 
+class Masked(Spaces):
+    """Each part of the action has one legal choice, drawn anew. The last info has no mask."""
+
+    def __init__(self, extra=0):
+        super().__init__("multi")
+        self.extra = extra
+
+    def draw_mask(self):
+        parts = [np.arange(n) == self.np_random.integers(n) for n in self.action_space.nvec]
+        return {"action_mask": [*np.concatenate(parts), *[True] * self.extra]}
+
+    def reset(self, **settings):
+        return super().reset(**settings)[0], self.draw_mask()
+
+    def step(self, action):
+        obs, reward, terminated, truncated, _ = super().step(action)
+        return obs, reward, terminated, truncated, {} if terminated else self.draw_mask()
+
+
 gym.register("Untidy-v0", lambda **settings: Untidy(**settings), disable_env_checker=True)
-for env in (Counter, Spaces, Cue, CueGame, Side, Playlist, Drawn, Quiz, Verdict, Canvas):
+for env in (Counter, Spaces, Cue, CueGame, Side, Playlist, Drawn, Quiz, Verdict, Canvas, Masked):
     gym.register(f"{env.__name__}-v0", env, disable_env_checker=True)

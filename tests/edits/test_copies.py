@@ -20,7 +20,7 @@ import ppo_atari
 # Every other definition that two scripts share by name must be the same to the letter.
 OWN = {"SCRIPT", "TaskArgs", "PPOArgs", "Args", "Agent", "make_env", "train", "evaluate"}
 OWN |= {"load_checkpoint", "check_args"}
-OWN_TO_BETA = OWN | {"make_optimizer", "orthogonal"}
+OWN_TO_BETA = OWN | {"make_optimizer", "orthogonal", "Tidy"}
 OWN_TO_ATARI = OWN | {"learn", "Rollout", "collect", "make_batch", "Tidy", "make_envs", "set_up"}
 OWN_TO_ATARI |= {"name_the_cause", "describe_run", "describe_spaces", "play", "inherit"}
 

@@ -8,13 +8,15 @@ import signal
 import subprocess
 import sys
 import time
+import warnings
 from dataclasses import replace
 from pathlib import Path
 
+import gymnasium as gym
 import numpy as np
 import pytest
 import torch
-from command_line import succeed, to_flags
+from command_line import refusal, succeed, to_flags
 from helpers import (
     ROOT,
     assert_logs_whole,
@@ -37,6 +39,7 @@ from pretend_gpu import FAR, PretendGpu
 
 import ppo_atari
 import ppo_discrete
+from benchmark.playing import Witness
 
 PAGE = (ROOT / "docs/recipes.md").read_text("utf-8")
 COMMANDS = {
@@ -44,6 +47,7 @@ COMMANDS = {
 }
 TARGETS = {  # for the mean of the last 100 episodes, or 30 where there are few
     "masks": (30, 0),  # a random policy scores about -195 with the mask
+    "repeat": (30, 90),  # the task's own mark; standing still scores 0
     "gaussian": (30, -350),  # -1,200, and one that stalls -570
     "kl-penalty": (30, 120),  # 22
     "mixed-actions": (100, 0.8),  # with either part ignored, at most about 0.7
@@ -125,12 +129,53 @@ def test_the_rate_adapts_to_the_kl(desired, factor):
     )
 
 
-def test_a_masked_action_is_never_taken_whatever_is_normalised(monkeypatch):
+MASKED = {
+    "Taxi": {"env_id": "Taxi-v4"},
+    "info": {"env_id": "recipes.tasks:JobShop-v0", "env_kwargs": {"jobs": 11, "machines": 2}},
+    "method": {"env_id": "recipes.tasks:JobShop-v0", "env_kwargs": {"mask_in_info": False}},
+    "parts": {"env_id": "scripted_envs:Masked-v0"},
+}
+
+
+@pytest.mark.parametrize("task", MASKED)
+def test_a_masked_action_is_never_taken_in_training_or_evaluation(task, monkeypatch):
+    mine, make, witnesses = apply("masks"), gym.make, []
+
+    def make_watched(*arguments, **named):
+        witnesses.append(Witness(make(*arguments, **named)))
+        return witnesses[-1]
+
+    monkeypatch.setattr(gym, "make", make_watched)
+    with warnings.catch_warnings(record=True) as caught:
+        train_tiny(mine, **MASKED[task], num_steps=48, total_timesteps=192)
+        mine.evaluate(mine.Args(evaluate="run", eval_episodes=2))
+    assert [witness.record.illegal for witness in witnesses] == [0, 0, 0]
+    assert "mask" not in str([str(warning.message) for warning in caught])
+
+    with pytest.warns(UserWarning, match="recipes/masks.diff"):
+        train_tiny(ppo_discrete, **MASKED[task], num_steps=48, total_timesteps=192, run_dir="stock")
+    assert witnesses[-1].record.illegal
+
+
+def test_the_stock_script_names_the_masks_recipe_once_and_only_if_there_is_a_mask():
+    for env_id, count in [("Taxi-v4", 1), ("CartPole-v1", 0)]:
+        output = succeed(ppo_discrete.__file__, **tiny(ppo_discrete, env_id=env_id, run_dir=env_id))
+        assert output.count("UserWarning: this task's action mask is unused") == count
+
+
+def test_the_masks_recipe_refuses_a_task_with_no_mask_or_one_of_another_size():
     mine = apply("masks")
-    steps = spy(monkeypatch, mine.Tidy, "step")
-    train_tiny(mine, env_id="Taxi-v4", num_envs=1, num_steps=64, total_timesteps=192)
-    masks, actions = [result[0][1] for _, result in steps], [arguments[1] for arguments, _ in steps]
-    assert all(mask[action] for mask, action in zip(masks, actions[1:], strict=False))
+    assert "gives no action mask" in refusal(mine, **tiny(mine, env_id="CartPole-v1"))
+    settings = tiny(mine, {"extra": 1}, env_id="scripted_envs:Masked-v0", run_dir="other")
+    assert "11 entries, for 10 choices" in refusal(mine, **settings)
+
+
+@pytest.mark.slow
+def test_with_masks_the_job_shop_ends_sooner_than_under_random_legal_choices():
+    flags = shlex.split(re.search(r"python mine.py (.*JobShop.*)", PAGE)[1])
+    succeed(apply("masks"), flags=flags, run_dir="run", cuda=False)
+    returns = read_episodes()[:, 1]
+    assert returns[:25].mean() < -90 and returns[-100:].mean() > -75
 
 
 @pytest.mark.slow
