@@ -1,97 +1,44 @@
-"""Plant each known fault in a copy of a script, and show that an assertion of its test fails.
+"""Plant each known fault in a copy of a script, and show what the checker says of it.
 
 python tests/plant_faults.py [M1 A2 ...]
 """
 
-import shutil
-import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
-from functools import cache
+import warnings
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from xml.etree import ElementTree
 
-import joblib
 from faults import FAULTS
 
-ROOT = Path(__file__).resolve().parent.parent
+sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
+
+from lessons import read_script  # noqa: E402
+from lessons.check import PARTS  # noqa: E402
+from lessons.checks.expecting import Broken  # noqa: E402
+from lessons.copies import Copy, import_copy  # noqa: E402
 
 
-def run_guard(guard, script, right="", wrong=""):
-    """How the test ends on a copy with this edit: passed, failed on an assertion, or crashed."""
-    with TemporaryDirectory() as folder:
-        shutil.copytree(
-            ROOT / "tests", Path(folder, "tests"), ignore=shutil.ignore_patterns("__pycache__")
-        )
-        for path in [ROOT / "pyproject.toml", *ROOT.glob("ppo_*.py")]:
-            shutil.copy(path, folder)
-        copy = Path(folder, f"{script}.py")
-        if right and copy.read_text().count(right) != 1:
-            sys.exit(f"error: {script}.py no longer holds {right!r} once: update tests/faults.py")
-        copy.write_text(copy.read_text().replace(right, wrong))
-        [home] = [
-            path
-            for path in Path(folder).glob("tests/*/test_*.py")
-            if f"def {guard}(" in path.read_text()
-        ]
-        others = " and ".join(
-            f"not {path.stem}" for path in ROOT.glob("ppo_*.py") if path.stem != script
-        )
-        command = [
-            sys.executable,
-            "-m",
-            "pytest",
-            "-x",
-            f"{home}::{guard}",
-            "-k",
-            others,
-            "--junitxml=report.xml",
-        ]
-        status = subprocess.run(command, cwd=folder, capture_output=True).returncode
-        failures = [
-            one.get("message")
-            for one in ElementTree.parse(Path(folder, "report.xml")).iter("failure")
-        ]
-    asserted = (
-        failures
-        and failures[0].startswith(("assert", "AssertionError"))
-        and "Traceback" not in failures[0]
-    )
-    return "passed" if status == 0 else "failed" if asserted else "crashed"
-
-
-@cache
-def passes_unedited(guard, script):
-    return run_guard(guard, script) == "passed"
-
-
-def is_caught(fault, script):
-    outcome = (
-        run_guard(fault.guard, script, fault.right, fault.wrong)
-        if passes_unedited(fault.guard, script)
-        else None
-    )
-    verdict = {
-        "failed": "caught by",
-        "passed": "SURVIVED",
-        "crashed": "ONLY CRASHED",
-        None: "FAILS UNEDITED",
-    }[outcome]
-    print(f"{fault.name:4}{script:21}{verdict} {fault.guard}", flush=True)
-    return outcome == "failed"
+def plant(fault, script):
+    """What the fault's check expected, or nothing if it passes. A crash does not count."""
+    source = read_script(script)
+    assert source.count(fault.right) == 1, f"{script}.py no longer holds {fault.right!r} once"
+    with TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
+        path = Path(folder, "mine.py")
+        path.write_text(source.replace(fault.right, fault.wrong), encoding="utf-8")
+        try:
+            PARTS[fault.part].check(Copy(import_copy(path)))
+        except Broken as error:
+            return str(error)
+    return ""
 
 
 if __name__ == "__main__":
     if unknown := set(sys.argv[1:]) - {fault.name for fault in FAULTS}:
         sys.exit(f"error: no fault is called {min(unknown)}")
-    cases = [
-        (fault, script)
-        for fault in FAULTS
-        for script in fault.scripts
-        if fault.name in (sys.argv[1:] or [fault.name])
-    ]
-    with ThreadPoolExecutor(max(1, joblib.cpu_count() // 2)) as pool:
-        outcomes = list(pool.map(lambda case: is_caught(*case), cases))
-    print(f"{sum(outcomes)} of {len(outcomes)} caught")
+    outcomes = []
+    for fault in FAULTS:
+        for script in fault.scripts if fault.name in (sys.argv[1:] or [fault.name]) else []:
+            outcomes.append(plant(fault, script))
+            print(f"{fault.name:4}{script:21}{outcomes[-1] or 'SURVIVED'}", flush=True)
+    print(f"{sum(map(bool, outcomes))} of {len(outcomes)} caught")
     sys.exit(not all(outcomes))

@@ -9,17 +9,18 @@ PAGES = [
     ROOT / "README.md",
     ROOT / "CHANGELOG.md",
     *ROOT.glob("docs/*.md"),
+    ROOT / "lessons/README.md",
     *ROOT.glob("benchmark/results/*/README.md"),
 ]
 
 
-def test_every_fault_is_documented_with_its_test():
+def test_every_fault_is_documented_with_its_check():
     assert {fault.name for fault in FAULTS} == {f"M{n}" for n in range(1, 14)} | {
         f"A{n}" for n in range(1, 5)
     }
     page = (ROOT / "docs/pitfalls.md").read_text("utf-8")
     for fault in FAULTS:
-        assert re.search(rf"\| {fault.name} \|.*`{fault.guard}`", page), fault
+        assert re.search(rf"\| {fault.name} \|.*`{fault.part}`", page), fault
 
 
 def test_links_and_named_tests_exist():

@@ -4,18 +4,12 @@ import ale_py
 import gymnasium as gym
 import numpy as np
 import pytest
-from helpers import train_tiny, watch_gae
+from helpers import train_tiny
 from stable_baselines3.common.atari_wrappers import AtariWrapper
 
 import ppo_atari
 
 BREAKOUT = "BreakoutNoFrameskip-v4"
-
-
-def make_game(env_id=BREAKOUT):
-    env = ppo_atari.make_env(ppo_atari.Args(env_id=env_id))
-    env.reset(seed=0)
-    return env, env.unwrapped.ale
 
 
 @pytest.fixture
@@ -47,16 +41,8 @@ def play(env_id, steps, **env_kwargs):
     return train_tiny(ppo_atari, env_id=env_id, env_kwargs=env_kwargs, **sizes)
 
 
-@pytest.mark.parametrize(
-    ("env_id", "sticky"), [(BREAKOUT, 0), ("Breakout-v4", 0), ("ALE/Breakout-v5", 0.25)]
-)
-def test_a_step_is_four_frames_and_the_protocol_is_printed(env_id, sticky, capsys):
-    env, ale = make_game(env_id)
-    before = ale.getEpisodeFrameNumber()
-    obs, *_ = env.step(0)
-    assert ale.getEpisodeFrameNumber() - before == 4
-    assert (obs.shape, obs.dtype) == ((4, 84, 84), np.uint8)
-    assert ale.getFloat("repeat_action_probability") == sticky
+@pytest.mark.parametrize(("env_id", "sticky"), [(BREAKOUT, 0), ("ALE/Breakout-v5", 0.25)])
+def test_the_protocol_is_printed(env_id, sticky, capsys):
     play(env_id, 4)
     protocol = (
         "NoopResetEnv, MaxAndSkipEnv, WarpFrame, EpisodicLifeEnv, FireResetEnv, ClipRewardEnv"
@@ -66,10 +52,9 @@ def test_a_step_is_four_frames_and_the_protocol_is_printed(env_id, sticky, capsy
 
 
 def test_the_wrappers_equal_stable_baselines3s_stack():
-    ours, theirs = (
-        make_game()[0],
-        gym.wrappers.FrameStackObservation(AtariWrapper(gym.make(BREAKOUT)), 4),
-    )
+    ours = ppo_atari.make_env(ppo_atari.Args())
+    theirs = gym.wrappers.FrameStackObservation(AtariWrapper(gym.make(BREAKOUT)), 4)
+    ours.reset(seed=0)
     theirs.reset(seed=0)
     for action in np.random.default_rng(0).integers(4, size=250):
         found, expected = ours.step(action), theirs.step(action)
@@ -78,43 +63,12 @@ def test_the_wrappers_equal_stable_baselines3s_stack():
             assert (ours.reset()[0] == theirs.reset()[0][..., 0]).all()
 
 
-def test_logged_scores_are_raw_and_per_game(true_games, monkeypatch):
-    calls = watch_gae(monkeypatch, ppo_atari)
-    summary = play("SpaceInvadersNoFrameskip-v4", 900)
-    rewards, _, _, terminated, *_ = calls[0][0]
-    assert true_games and summary.episodic_returns == [score for score, _ in true_games]
-    assert summary.episodic_lengths == [-(-frames // 4) for _, frames in true_games]
-    assert rewards.max() == 1 and sum(summary.episodic_returns) > rewards.sum()
-    assert terminated.sum() >= 3 * len(true_games)
-
-
-def test_a_lost_life_ends_only_the_learning_signal():
-    env, ale = make_game()
-    rng, bricks, score = np.random.default_rng(0), slice(0, 36), 0
-    while not (score and ale.lives()):
-        score, terminated = 0, False
-        env.reset()
-        while not terminated:
-            _, reward, terminated, *_ = env.step(rng.integers(4))
-            score += reward
-    lives, wall = ale.lives(), ale.getRAM()[bricks]
-    env.reset()
-    assert ale.lives() == lives < 5
-    assert (ale.getRAM()[bricks] == wall).all()
-
-
 @pytest.mark.parametrize("env_id", ["FreewayNoFrameskip-v4", "ALE/Skiing-v5"])
 def test_games_without_lives_or_fire(env_id, true_games, capsys):
     summary = play(env_id, 60, max_num_frames_per_episode=200)
     assert summary.episodic_returns == [score for score, _ in true_games] != []
+    assert summary.episodic_lengths == [50]
     assert "FireResetEnv" not in capsys.readouterr().out
-
-
-def test_a_capped_game_is_logged_once_and_leaks_nothing(true_games):
-    summary = play("ALE/Skiing-v5", 160, max_num_frames_per_episode=200)
-    assert summary.episodic_lengths == [50] * 3
-    assert summary.episodic_returns == [score for score, _ in true_games]
-    assert max(summary.episodic_returns) < 0
 
 
 def test_a_game_that_ends_inside_a_reset_is_logged(true_games):

@@ -1,4 +1,3 @@
-import numpy as np
 import pytest
 import torch
 from helpers import make_agent, make_batch, sample, score
@@ -14,14 +13,6 @@ def shake(agent):
         for parameter in agent.actor.parameters():
             parameter.add_(0.2 * torch.randn_like(parameter))
     return agent
-
-
-def test_outputs_have_one_number_a_sample(script):
-    agent, _ = make_agent(script)
-    batch = make_batch(script, agent, size=5)
-    assert [output.shape for output in score(agent, batch.observations, batch.actions)] == [
-        (5,)
-    ] * 3
 
 
 def test_weights_start_orthogonal(script):
@@ -109,20 +100,3 @@ def test_beta_scores_and_samples_agree_with_torch(settings, power):
     torch.testing.assert_close(
         (actions.mean(0), actions.std(0)), (policy.mean, policy.stddev), atol=0.01, rtol=0
     )
-
-
-@pytest.mark.parametrize(
-    ("biases", "expected"), [([-200.0, -200.0], 0.0), ([25.0, -200.0], 2 * 126 / 127 - 1)]
-)
-def test_the_deterministic_beta_action_is_the_mean(biases, expected):
-    agent, _ = make_agent(ppo_continuous_beta)
-    agent.actor[-1].bias.data = torch.tensor(biases)
-    assert agent.predict(np.zeros(3, np.float32)) == pytest.approx([expected])
-
-
-def test_unit_samples_stay_strictly_inside():
-    agent, _ = make_agent(ppo_continuous_beta, env_kwargs={"action": "narrow"})
-    agent.actor[-1].bias.data = torch.tensor([1e9, -200, -200, 1e9])
-    actions = sample(agent, torch.zeros(100, 3)).numpy()
-    assert actions.min() > 0 and actions.max() < 1
-    assert agent.to_env(actions)[0] == pytest.approx([11, 10])

@@ -4,7 +4,7 @@ from pathlib import Path
 import gymnasium as gym
 import numpy as np
 import pytest
-from helpers import ROOT, edit, import_edited, same_weights, train_tiny, watch_iterations
+from helpers import edit, import_edited, same_weights, train_tiny, watch_iterations
 
 import ppo_atari
 import ppo_continuous_beta
@@ -95,14 +95,3 @@ def test_evaluating_during_training_changes_nothing_that_is_learnt(monkeypatch):
     assert same_weights(
         *({"agent": iteration.agent.state_dict()} for iteration in (iterations[1], iterations[3]))
     )
-
-
-def test_the_notebook_draws_each_plot_and_learns(monkeypatch, tmp_path):
-    nbclient, nbformat = pytest.importorskip("nbclient"), pytest.importorskip("nbformat")
-    monkeypatch.setenv("PYTHONPATH", str(ROOT))
-    monkeypatch.setenv("IPYTHONDIR", str(tmp_path / "ipython"))
-    monkeypatch.delenv("MPLBACKEND", raising=False)
-    notebook = nbclient.execute(nbformat.read(ROOT / "examples/cartpole.ipynb", as_version=4))
-    outputs = [output for cell in notebook.cells for output in cell.get("outputs", ())]
-    assert sum("image/png" in output.get("data", ()) for output in outputs) == 4
-    assert float(notebook.cells[-1].outputs[0].text.split()[-1]) > 150  # a random policy scores 22
