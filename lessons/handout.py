@@ -65,11 +65,11 @@ def list_functions(source: str) -> dict[str, ast.FunctionDef]:
 def list_hints(function: ast.FunctionDef, lines: list[str], names: set[str]) -> list[str]:
     """What the real body reads, calls and names, and its comments."""
     text = "\n".join(ast.unparse(statement) for statement in function.body)
-    calls = [call for call in re.findall(r"\b(\w+)\(", text) if call in names]
+    words = re.findall(r"(?<![.\w])(?:agent\.)?\w+\b(?!=)", text)
     facts = {
         "It reads": re.findall(r"\bargs\.(?!compile)\w+", text),
-        "It uses": [*calls, *(name for name in re.findall(r"\bppo_loss\b", text))],
-        "Its dicts have the keys": re.findall(r"[\[{ ]'(\w+)'[\]:]", text),
+        "It uses": [word for word in words if word in names or word.startswith("agent.")],
+        "It needs the keys": re.findall(r"[\[{ ]'(\w+)'[\]:]", text),
     }
     hints = [f"{lead} {', '.join(dict.fromkeys(found))}." for lead, found in facts.items() if found]
     for line in lines:
@@ -86,9 +86,7 @@ def leave_out(source: str, name: str) -> str:
     has_docstring = ast.get_docstring(function) is not None
     first = function.body[0].end_lineno if has_docstring else function.body[0].lineno - 1
     indent, body = " " * function.body[0].col_offset, slice(first, function.end_lineno)
-    names = {name.rpartition(".")[2] for name in functions} | set(
-        re.findall(r"class (\w+)", source)
-    )
+    names = {*functions, *re.findall(r"(?m)^class (\w+)", source)}
     comments = [
         line
         for hint in list_hints(function, lines[body], names)

@@ -42,7 +42,7 @@ class Watch:
         optimizer.register_step_pre_hook(note)
         optimizer.zero_grad()
         self.seen.clear()
-        torch.manual_seed(0)
+        self.copy.module.seed_everything(0)
         metrics = self.copy.module.update(
             self.agent, optimizer, batch, replace(self.args, **settings)
         )
@@ -84,9 +84,8 @@ def check_gradients(copy: Copy) -> None:
     idle = batch._replace(advantages=torch.zeros(12), returns=batch.values)
     steps = watch.update(batch)
     for number, (step, other) in enumerate(zip(steps, watch.update(idle), strict=True), 1):
-        expected = watch.compute_gradient(batch, step.rows) - watch.compute_gradient(
-            idle, step.rows
-        )
+        expected = watch.compute_gradient(batch, step.rows)
+        expected -= watch.compute_gradient(idle, other.rows)  # a reader's own terms cancel
         problem = f"step {number} must have the gradient of ppo_loss on its own rows"
         causes = "is one left over, or zeroed too late, or are the columns shuffled apart?"
         expect_gradient(step.gradient - other.gradient, expected, f"{problem}: {causes}")

@@ -32,6 +32,54 @@ def test_a_student_is_sent_to_each_function_in_turn(capsys):
     assert max(map(len, text.splitlines())) <= 100
 
 
+ANOTHER_WAY = """
+def compute_gae(rollout, values, next_values, gamma, gae_lambda):
+    advantages, ahead = np.zeros_like(values), 0
+    for t in range(len(values) - 1, -1, -1):
+        alive = 1 - rollout.terminated[t]
+        ahead *= alive * (1 - rollout.truncated[t]) * gamma * gae_lambda
+        ahead += rollout.rewards[t] + gamma * alive * next_values[t] - values[t]
+        advantages[t] = ahead
+    return advantages
+
+
+def ppo_loss(agent, old, args):
+    policy, values = agent.policy_and_value(old.observations)
+    ratio, gain = torch.exp(policy.log_prob(old.actions) - old.log_probs), old.advantages
+    if args.norm_adv:
+        gain = (gain - gain.mean()) / (gain.std(unbiased=False) + 1e-5)
+    surrogate = torch.min(ratio * gain, gain + args.clip_coef * gain.abs())
+    errors = (old.returns - values) ** 2
+    if args.clip_vloss:
+        moved = old.values + torch.clip(values - old.values, -args.clip_coef, args.clip_coef)
+        errors = errors.maximum((old.returns - moved) ** 2)
+    loss = args.vf_coef * errors - surrogate - args.ent_coef * policy.entropy()
+    return loss.mean(), {"approx_kl": (ratio - 1 - ratio.log()).mean().item()}
+
+
+def update(agent, optimizer, batch, args):
+    for _ in range(args.update_epochs):
+        order = np.random.permutation(args.batch_size)
+        for rows in np.array_split(order, args.num_minibatches):
+            loss, metrics = ppo_loss(agent, Batch(*(column[rows] for column in batch)), args)
+            if args.target_kl and metrics["approx_kl"] > args.target_kl:
+                return metrics
+            loss.backward()
+            nn.utils.clip_grad_norm_(agent.parameters(), args.max_grad_norm)
+            optimizer.step()
+            optimizer.zero_grad()
+    return metrics
+
+
+"""
+
+
+def test_a_right_answer_in_another_style_passes(capsys):
+    source = handout.make_handout(DISCRETE, ("compute_gae", "ppo_loss", "update"))
+    Path("mine.py").write_text(source.replace(MARKER, ANOTHER_WAY + MARKER))
+    assert check.main(Path("mine.py")) == 0, capsys.readouterr().out
+
+
 @pytest.mark.parametrize(
     ("name", "score"), [(DISCRETE, 300), pytest.param(BETA, -600, marks=pytest.mark.slow)]
 )
