@@ -25,13 +25,11 @@ def child_variables(**variables: str) -> dict[str, str]:
 
 def run_command(main: Callable[..., int]) -> None:
     """Run a function as a command. The user's own faults get a sentence, not a traceback."""
-    signal.signal(
-        signal.SIGTERM, signal.default_int_handler
-    )  # so that the runs save, as after Ctrl-C
+    # So that the runs save, as after Ctrl-C.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(
-            errors="backslashreplace"
-        )  # a name may hold letters that the output lacks
+        # A name may hold letters that the output lacks.
+        sys.stdout.reconfigure(errors="backslashreplace")
     words = sys.argv[1:]
     if (
         "--flags" in words[:-1]

@@ -22,9 +22,8 @@ def make_task(
     try:
         script, *own_flags = shlex.split(command) or [""]
         script = Path(script).expanduser().as_posix()
-        words = shlex.join(
-            [*shlex.split(flags), *own_flags]
-        )  # the variant's own come last, and win
+        # The variant's own come last, and win.
+        words = shlex.join([*shlex.split(flags), *own_flags])
         return Task(env_id, script, as_count(steps), list(seeds), flags=words, variant=name)
     except ValueError as error:
         raise BenchmarkError(f"variant {name}: {error}") from error

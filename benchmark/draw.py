@@ -232,9 +232,8 @@ def main(
             name: [run for run in runs[name] if run.settings["env_id"] == env_id] for name in names
         }
         every = [run for name in names for run in own[name]]
-        shortest = min(
-            every, key=lambda run: run.reached or np.inf
-        )  # one that never began sets no limit
+        # One that never began sets no limit.
+        shortest = min(every, key=lambda run: run.reached or np.inf)
         ends[env_id] = end = int(steps or shortest.reached)
         tasks[env_id] = {
             name: Runs([run.result_at(end) for run in own[name]], len(own[name])) for name in names

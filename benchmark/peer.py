@@ -84,9 +84,8 @@ def make_peer_envs(script: ModuleType, args: Any) -> VecEnv:
     settings["vec_env_cls"] = SubprocVecEnv if args.env_backend == "workers" else DummyVecEnv
     if script.SCRIPT == "ppo_atari":
         env_id = args.env_id if ":" in args.env_id else f"ale_py:{args.env_id}"
-        settings["env_kwargs"] = args.env_kwargs | {
-            "frameskip": 1
-        }  # as in ours: the wrappers do the skipping
+        # As in ours: the wrappers do the skipping.
+        settings["env_kwargs"] = args.env_kwargs | {"frameskip": 1}
         return VecFrameStack(make_atari_env(env_id, **settings), 4)
     envs = make_vec_env(args.env_id, **settings)
     if envs.observation_space.dtype == "uint8" and len(envs.observation_space.shape or ()) == 3:

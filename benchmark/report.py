@@ -178,9 +178,8 @@ def plot_task(
     plot.add_seeds("Ours", ours, 0)
     plot.add_seeds(PEER, peer, 1)
     for number, (label, curve, _) in enumerate(cut_references(references, end)):
-        plot.add_curve(
-            label, curve, "--" if len(curve) > 1 else "o", 2 + number % 8
-        )  # a lone figure is a dot
+        # A lone figure is a dot.
+        plot.add_curve(label, curve, "--" if len(curve) > 1 else "o", 2 + number % 8)
     if finished:
         plot.axes.axhline(task.target, color="grey", linestyle=":", label="Target")
     plot.axes.set_xlim(right=SLACK * end)

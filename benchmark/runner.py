@@ -137,13 +137,11 @@ def prepare_start(job: Job, place: Workplace) -> list[str]:
     note_origin(folder, describe_machine())
     flags = [*job.flags, f"--run-dir={folder}"]
     if (folder / "checkpoint.pt").exists():
-        note_origin(
-            folder, read_run_folder(folder).setup
-        )  # a piece that was killed has not noted its own
+        # A piece that was killed has not noted its own.
+        note_origin(folder, read_run_folder(folder).setup)
         parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
-        parser.add_argument(
-            "--init-from", "--init_from"
-        )  # left out, since a resumed run has weights of its own
+        # Left out, since a resumed run has weights of its own.
+        parser.add_argument("--init-from", "--init_from")
         flags = [*parser.parse_known_args(job.flags)[1], f"--resume={folder}"]
     if not job.peer and place.stop_at and place.stop_at < job.task.steps:
         flags.append(f"--stop-at={place.stop_at}")

@@ -47,9 +47,8 @@ def become_script(path, flags, log, variables, setup):
     os.chdir(log.parent)
     if hasattr(os, "setsid"):
         os.setsid()  # so that a test can signal the whole group, as a terminal does
-    signal.signal(
-        signal.SIGINT, signal.default_int_handler
-    )  # a shell's background jobs start with it ignored
+    # A shell's background jobs start with it ignored.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     with open(log, "a") as file:
         os.dup2(file.fileno(), 1)
         os.dup2(file.fileno(), 2)
@@ -102,9 +101,8 @@ def call(script, setup="", flags=(), **settings):
         redirect_stderr(output),
         pytest.MonkeyPatch.context() as patch,
     ):
-        patch.setattr(
-            sys, "path", list(sys.path)
-        )  # main changes the path, and the signals' handlers
+        # main changes the path, and the signals' handlers.
+        patch.setattr(sys, "path", list(sys.path))
         handlers = {number: signal.getsignal(number) for number in signal.Signals}
         try:
             script.main([*flags, *to_flags(settings)])

@@ -45,9 +45,8 @@ def import_edited(script, *changes):
 def import_mine():
     spec = importlib.util.spec_from_file_location("mine", Path("mine.py").absolute())
     sys.modules["mine"] = module = importlib.util.module_from_spec(spec)
-    exec(
-        compile(Path("mine.py").read_text(), spec.origin, "exec"), vars(module)
-    )  # no stale bytecode
+    # No stale bytecode.
+    exec(compile(Path("mine.py").read_text(), spec.origin, "exec"), vars(module))
     return module
 
 

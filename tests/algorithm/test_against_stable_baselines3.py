@@ -41,9 +41,8 @@ def train_both(script, args, monkeypatch):
     script.train(args)
 
     actions = (torch.as_tensor(arguments[1]) for arguments, _ in steps)
-    orders = (
-        rows.numpy() % N * T + rows.numpy() // N for _, rows in shuffles
-    )  # its rows go by environment first
+    # Its rows go by environment first.
+    orders = (rows.numpy() % N * T + rows.numpy() // N for _, rows in shuffles)
     monkeypatch.setattr(CategoricalDistribution, "sample", lambda _: next(actions))
     monkeypatch.setattr(np.random, "permutation", lambda _: next(orders))
     # Our games: its frame stack starts an episode with blanks, and ours with the first frame.

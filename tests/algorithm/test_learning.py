@@ -7,9 +7,8 @@ import ppo_discrete
 
 def test_discrete_learns_cartpole():
     args = ppo_discrete.Args(total_timesteps=30_000, learning_rate=2e-3, cuda=False)
-    assert (
-        np.mean(ppo_discrete.train(args).episodic_returns[-20:]) > 150
-    )  # a random policy scores 22
+    # A random policy scores 22.
+    assert np.mean(ppo_discrete.train(args).episodic_returns[-20:]) > 150
 
 
 def test_beta_learns_pendulum():

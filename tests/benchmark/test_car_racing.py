@@ -13,9 +13,8 @@ def test_it_shows_and_pays_what_car_racing_does_with_repeated_actions():
     for seed in (1, None):
         np.testing.assert_array_equal(fast.reset(seed=seed)[0], stock.reset(seed=seed)[0])
         for _ in range(10):
-            action = fast.action_space.sample() * np.float32(
-                [1, 1, 0.1]
-            )  # light braking, so that the car moves
+            # Light braking, so that the car moves.
+            action = fast.action_space.sample() * np.float32([1, 1, 0.1])
             np.testing.assert_equal(fast.step(action), stock.step(action))
 
 

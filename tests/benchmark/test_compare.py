@@ -82,9 +82,8 @@ def test_an_edited_copy_is_trained_resumed_skipped_and_after_an_edit_trained_afr
     copy.write_bytes(copy.read_bytes().replace(b"import os", b"raise SystemExit('error: my edit')"))
     assert call(compare, *words) == 1
     assert "error: my edit" in capsys.readouterr().out
-    assert (
-        read_rows("runs/compare")[0][1] == "0 of 1"
-    )  # the earlier code's result does not stand in
+    # The earlier code's result does not stand in.
+    assert read_rows("runs/compare")[0][1] == "0 of 1"
 
 
 @pytest.mark.parametrize(

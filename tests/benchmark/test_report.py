@@ -85,9 +85,8 @@ def test_only_finished_current_results_at_the_target_pass(scores, notes, verdict
 def test_a_score_is_shown_with_its_spread_and_interval_in_significant_digits():
     store([0.0004, 0.0006])
     assert "| 0.0005 ± 0.0001 |" in draw()[1]
-    assert "| -0.0007706 to 0.001771 |" in Path("out/mini/README.md").read_text(
-        "utf-8"
-    )  # t is 12.706
+    # t is 12.706.
+    assert "| -0.0007706 to 0.001771 |" in Path("out/mini/README.md").read_text("utf-8")
 
 
 @pytest.mark.parametrize(

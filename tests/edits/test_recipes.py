@@ -187,9 +187,8 @@ def test_without_the_lstm_the_same_command_stays_under_100():
 def test_mixed_actions_may_be_a_dict():
     mine = apply("mixed-actions")
     summary = mine.train(mine.Args(**tiny(mine, {"keyed": True}, env_id="recipes.tasks:Dial-v0")))
-    assert (
-        len(summary.episodic_returns) == 64 and max(summary.episodic_returns) > 0
-    )  # the task checks each action
+    # The task checks each action.
+    assert len(summary.episodic_returns) == 64 and max(summary.episodic_returns) > 0
 
 
 @pytest.mark.parametrize(("truncated", "last"), [(False, 4), (True, -1)])
@@ -242,9 +241,8 @@ def test_the_lstm_forgets_at_each_end_bootstraps_with_its_memory_and_starts_at_a
     for count in range(4):
         _, value, memory = agent.policy_and_value(torch.full_like(row, 50 * count), memory)
         episode[count] = value.item()
-    counts = (
-        np.arange(16)[:, None].repeat(2, 1) % 3
-    )  # an episode runs on from the first rollout into the second
+    # An episode runs on from the first rollout into the second.
+    counts = np.arange(16)[:, None].repeat(2, 1) % 3
     values, next_values = (
         np.concatenate([arguments[i] for arguments, _ in estimates]) for i in (1, 2)
     )

@@ -97,9 +97,8 @@ def test_one_environment_plays_every_episode(vector_script):
 
 
 def test_atari_starts_a_new_game_after_one_that_was_cut_off():
-    train_tiny(
-        ppo_atari, env_id="ALE/Skiing-v5", total_timesteps=16
-    )  # each frame costs a point or two
+    # Each frame costs a point or two.
+    train_tiny(ppo_atari, env_id="ALE/Skiing-v5", total_timesteps=16)
     scores = ppo_atari.evaluate(ppo_atari.Args(evaluate="run", eval_episodes=3, eval_max_steps=50))
     assert all(-400 < score < -300 for score in scores)
 

@@ -41,9 +41,8 @@ def test_structured_observations(vector_script, obs, monkeypatch):
     + [(ppo_continuous_beta, action) for action in ("narrow", "lopsided", "matrix")],
 )
 def test_every_action_is_in_the_space(script, action):
-    succeed(
-        script, **tiny(script, env_kwargs={"action": action})
-    )  # the environment checks each one
+    # The environment checks each one.
+    succeed(script, **tiny(script, env_kwargs={"action": action}))
     assert len(read_episodes()) == len(
         script.evaluate(script.Args(evaluate="run/best.pt", eval_episodes=12))
     )
