@@ -33,7 +33,7 @@ SLIPS = [
         ("features = self.trunk(obs)", "features = nn.functional.dropout(self.trunk(obs))"),
     ),
     *list_slips("certainty", DISCRETE, ("logits=logits,", "logits=logits.sigmoid(),")),
-    *list_slips("bounds", BETA, ("(space.high - low)", "space.high")),
+    *list_slips("bounds", BETA, ("(space.high - low)", "space.high"), ("power + 1", "power - 1")),
     *list_slips("predict", ALL, ("policy.sample() if rng else", "policy.sample() if not rng else")),
     *list_slips(
         "surrogate",
@@ -67,6 +67,7 @@ SLIPS = [
         ("args.vf_coef * value_loss", "value_loss"),
         ("+ args.vf_coef", "- args.vf_coef"),
         ("torch.max(errors,", "torch.min(errors,"),
+        ("clamp(old.values - args.clip_coef,", "clamp(old.values,"),
     ),
     *list_slips(
         "entropy",
@@ -138,6 +139,8 @@ SLIPS = [
             "next_obs = agent.normalize(raw_obs, update=True)",
             "next_obs = raw_obs.astype(np.float32)",
         ),
+        ("next_obs = agent.normalize(raw_obs, update=True)", "next_obs = agent.normalize(raw_obs)"),
+        ("self.squares = self.squares + (", "self.squares = ("),
         ("/ moments.std).clip", "/ moments.std**2).clip"),
         ("rollout.rewards[:] = agent.scale_rewards", "agent.scale_rewards"),
         ("self.normalize(np.atleast_2d(flat))", "np.atleast_2d(flat).astype(np.float32)"),

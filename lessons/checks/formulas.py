@@ -150,7 +150,8 @@ def check_value_loss(copy: Copy) -> None:
     """ppo_loss draws each value to its own return"""
     example = Example(copy, 3)
     values, misses = example.batch.values, torch.tensor([1.0, -3.0, 0.1])
-    old = {"returns": values + misses, "values": values - torch.tensor([1.0, 1.0, 0.1])}
+    moves = torch.tensor([1.0, 1.0, 0.1])
+    old = {"returns": values + misses, "values": values - moves}
     errors = (example.values - old["returns"]).square()
     found = example.compute_term(old, vf_coef=0.8)
     factor = 1.0 if abs(found - 0.8 * errors.mean()) < 0.01 else 0.5  # the paper has no half
@@ -160,9 +161,11 @@ def check_value_loss(copy: Copy) -> None:
     problem = "the value loss must have the gradient of the squared error: is something detached?"
     expect_gradient(example.compute_gradient(found), expected, problem)
 
-    if hasattr(example.args, "clip_vloss"):
+    for sign in (1, -1) if hasattr(example.args, "clip_vloss") else ():
+        old = {"returns": values + sign * misses, "values": values - sign * moves}
         found = example.compute_term(old, vf_coef=0.8, clip_vloss=True)
-        case += ", after moves of [1, 1, 0.1] with clip_vloss and clip_coef 0.3"
+        case = f"misses of {sign} x [1, -3, 0.1] after moves of {sign} x [1, 1, 0.1]"
+        case += ", with clip_vloss, clip_coef 0.3 and vf_coef 0.8"
         expected = 0.8 * factor * torch.tensor([1.7, 3, 0.1]).square().mean()
         expect_near(found, expected, f"the weighted value loss for {case}", 1e-3)
 

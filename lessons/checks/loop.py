@@ -119,6 +119,11 @@ def check_units(copy: Copy) -> None:
             expect(torch.equal(value, before[name]), f"predict must not learn, and changed {name}")
         runs.append((last.batch, np.array(actions), [score for _, score, _ in last.episodes]))
     (batch, actions, scores), (other, other_actions, other_scores) = runs
+    readings = other.observations[:, :4]  # a copy may add columns
+    means, spreads = readings.mean(0), readings.std(0)
+    is_standard = means.abs().max() < 1 and spreads.min() > 0.3 and spreads.max() < 3
+    found = f"they have {means.numpy().round(2)} and {spreads.numpy().round(2)}"
+    expect(is_standard, f"stored observations need means near 0 and spreads near 1: {found}")
     case = "for the same task in units a thousand times as large"
     expect_near(other.observations, batch.observations, f"the stored observations {case}", 1e-3)
     expect_near(other.advantages, batch.advantages, f"the advantages {case}", 1e-3)

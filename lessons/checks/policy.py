@@ -94,7 +94,10 @@ def check_bounds(copy: Copy) -> None:
     with torch.no_grad():
         for weight in agent.parameters():
             weight += 1000 * torch.randn_like(weight)
-        actions = agent.policy_and_value(inputs)[0].sample()
+        policy, _ = agent.policy_and_value(inputs)
+    beta, actions = getattr(policy, "base_dist", policy), policy.sample()
+    least = torch.min(beta.concentration0, beta.concentration1).min()
+    expect(least > 0, f"a Beta's concentrations must stay above 0, and one fell to {least:.3g}")
     problem = "a very sure policy drew exactly 0 or 1, where the log-probability is infinite"
     expect(actions.min() > 0 and actions.max() < 1, problem)
 
