@@ -124,7 +124,10 @@ def main(
     if max_steps < 1:
         raise BenchmarkError("--max-steps must be above 0")
     run = run.expanduser()
-    folder = read_run_folder(run.parent if run.name == "checkpoint.pt" else run)
+    run = run.parent if run.name == "checkpoint.pt" else run
+    if not (run / "checkpoint.pt").exists():
+        raise BenchmarkError(f"{run} is not a run's folder, which would hold a checkpoint.pt")
+    folder = read_run_folder(run)
     picture = out.expanduser() if out else folder.path / "diagnosis.png"
     if picture.suffix.lower() not in (".png", ".svg", ".pdf"):
         raise BenchmarkError("--out must end in .png, .svg or .pdf")

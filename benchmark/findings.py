@@ -171,8 +171,10 @@ def find_small_steps(run: Evidence) -> str:
 
 def find_blind_critic(run: Evidence) -> str:
     explained = run.get_values("explained_variance")
-    # Its best ten updates in a row: once a task is solved, there may be nothing left to explain.
-    if len(explained) < 10 or np.median(sliding_window_view(explained, 10), 1).max() > 0.1:
+    if len(explained) < 10 or np.median(explained) > 0.1:
+        return ""
+    # Ten good updates in a row will do: once a task is solved, there may be nothing to explain.
+    if np.median(sliding_window_view(explained, 10), 1).max() > 0.5:
         return ""
     return (
         f"Its explained variance has a median of {np.median(explained):.2f}, where 1 is perfect, "

@@ -172,7 +172,7 @@ def test_a_run_of_the_first_release_with_or_without_its_curves(capsys):
 @pytest.mark.parametrize(
     ("words", "cause"),
     [
-        ("nowhere", "not a checkpoint"),
+        ("run/best.pt", "not a run's folder"),
         ("run --out notes.txt", "--out must"),
         ("run --max-steps 0", "above 0"),
     ],
