@@ -775,7 +775,7 @@ def say(text: str) -> None:
 
 # ---- Checkpoints
 
-FORMAT = 4
+FORMAT = 5
 
 
 def describe_run(start: Iteration, args: Args) -> dict:
@@ -871,7 +871,7 @@ def load_checkpoint(path: Path) -> dict:
         saved.update(optimizer=dict(enumerate(states)), optimizer_name="Adam")
     if "max_episode_steps" in (game := settings["env_kwargs"]):  # it counted frames
         game["max_num_frames_per_episode"] = game.pop("max_episode_steps")
-    return {"kept": {}, "rates": []} | saved
+    return {"kept": {}, "rates": []} | saved | {"format_version": FORMAT}
 
 
 def restore(kept: dict, args: Any) -> int:

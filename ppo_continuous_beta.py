@@ -11,10 +11,7 @@ paper lacks. The Beta policy is from Chou et al. 2017. Shapes: T steps, N enviro
 
 from __future__ import annotations
 
-import os
 import random
-import signal
-import sys
 from collections.abc import Callable, Generator
 from contextlib import ExitStack, closing, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field, fields, replace
@@ -44,7 +41,8 @@ class TaskArgs:  # what is learnt, and by which network; fixed for the life of a
     hidden_sizes: tuple[int, ...] = (64, 64)  # widths of the hidden layers
     policy_bias: float = 1.5  # a larger one starts out exploring nearer the middle
     concentration_power: float = 1.5  # a larger one lets the noise shrink sooner
-    norm_obs: bool = True  # standardise observations, and brighten dim images
+    norm_obs: bool = True  # centre and scale each feature of an observation
+    squash_obs: bool = True  # and then bend far values inward
     norm_reward: bool = True  # divide rewards by the size of the return
     conv: bool = True  # read images with a convolution
     frame_stack: int = 1  # for images: frames that the agent sees
@@ -55,7 +53,8 @@ class TaskArgs:  # what is learnt, and by which network; fixed for the life of a
 @dataclass
 class PPOArgs:  # how it is learnt; Args, further down, joins both with the flags for running
     total_timesteps: int = 1_000_000  # rounded down to whole batches
-    learning_rate: float = 1e-3  # Adam's step size
+    optimizer: Literal["muon", "adam"] = "muon"  # the paper has Adam
+    learning_rate: float = 1e-3  # the size of its steps
     value_learning_rate: float | None = None  # the critic's, if it differs
     anneal_lr: bool = True  # lower the rate linearly to zero
     num_envs: int = 16  # environments stepped side by side (N)
@@ -93,8 +92,7 @@ def learn(args: Args, yield_start: bool = False) -> Generator[Iteration]:
         if yield_start:
             yield Iteration(step, agent, kept)
 
-        raw_obs, _ = envs.reset(seed=make_seeds(args.seed, step, args.num_envs))
-        obs = agent.normalize(raw_obs, update=True)
+        obs, _ = envs.reset(seed=make_seeds(args.seed, step, args.num_envs))
         last_step = args.total_timesteps // args.batch_size * args.batch_size
         while step + args.batch_size <= args.total_timesteps:
             if args.anneal_lr:
@@ -104,8 +102,10 @@ def learn(args: Args, yield_start: bool = False) -> Generator[Iteration]:
             # 1. Play the current policy for T steps in each of N environments.
             rollout, obs, episodes, infos = collect(envs, agent, obs, step, args)
             step += args.batch_size
+            if args.norm_obs:  # [practice]
+                agent.measure(rollout.obs)
             if args.norm_reward:  # [practice]
-                rollout.rewards[:] = agent.scale_rewards(rollout, args.gamma)
+                rollout.rewards[:] = agent.scale_rewards(rollout, episodes, args.gamma)
 
             # 2. Estimate how much better each action did than the critic expected.
             batch = make_batch(agent, rollout, args)
@@ -118,7 +118,7 @@ def learn(args: Args, yield_start: bool = False) -> Generator[Iteration]:
 
 
 class Rollout(NamedTuple):
-    """Arrays [T, N, ...]. Entry [t, i] is one whole transition of environment i."""
+    """Arrays [T, N, ...]. Entry [t, i] is one whole transition of environment i, in raw units."""
 
     obs: np.ndarray
     actions: np.ndarray
@@ -133,17 +133,17 @@ def collect(envs: Any, agent: Agent, obs: np.ndarray, step: int, args: Args) -> 
     rows, episodes, infos, device = [], [], [], agent.device
     for _ in range(args.num_steps):
         with torch.inference_mode():
-            policy, _ = agent.policy_and_value(torch.as_tensor(obs, device=device), acting=True)
+            inputs = torch.as_tensor(agent.normalize(obs), device=device)
+            policy, _ = agent.policy_and_value(inputs, acting=True)
             actions = policy.sample().cpu().numpy()
-        raw_obs, rewards, terminated, truncated, info = envs.step(agent.to_env(actions))
-        for name, value in [("observation", raw_obs), ("reward", rewards)]:
+        next_obs, rewards, terminated, truncated, info = envs.step(agent.to_env(actions))
+        for name, value in [("observation", next_obs), ("reward", rewards)]:
             require(np.isfinite(value).all(), f"the {name} is NaN or infinite at step {step}")
-        next_obs = agent.normalize(raw_obs, update=True)
 
         # Where an episode ended, next_obs already shows the next one. Store the true successor.
         successors = next_obs.copy()
         for i in np.flatnonzero(terminated | truncated).tolist():
-            successors[i] = agent.normalize(info["final_obs"][i])
+            successors[i] = info["final_obs"][i]
             score, length, numbers = info["final_info"]["episode"][i]
             episodes.append((step + i + 1, score, length))
             infos.append(numbers)
@@ -187,9 +187,9 @@ class Batch(NamedTuple):
 @torch.no_grad()
 def make_batch(agent: Agent, rollout: Rollout, args: Args) -> Batch:
     """The weights have not moved since the rollout began, so one pass scores all of it."""
-    obs, actions = agent.to_rows(rollout.obs), agent.to_rows(rollout.actions)
+    _, next_values = agent.policy_and_value(agent.to_rows(agent.normalize(rollout.next_obs)))
+    obs, actions = agent.to_rows(agent.normalize(rollout.obs)), agent.to_rows(rollout.actions)
     policy, values = agent.policy_and_value(obs)
-    _, next_values = agent.policy_and_value(agent.to_rows(rollout.next_obs))
 
     value_grid = values.view(rollout.rewards.shape).cpu().numpy()  # [T, N]
     next_value_grid = next_values.view(rollout.rewards.shape).cpu().numpy()
@@ -264,14 +264,15 @@ class Agent(nn.Module):
         super().__init__()
         self.observation_space, self.action_space = observation_space, action_space
         self.pixels = args.conv and is_image(observation_space)
-        self.norm_obs = args.norm_obs and not self.pixels
-        self.statistics: Any = nn.ModuleDict({"obs": Moments(), "return": Moments()})
+        self.norm_obs, self.squash_obs = args.norm_obs, args.squash_obs
+        self.centre, self.log_spread, self.level, self.log_return = Mean(), Mean(), Mean(), Mean()
+        self.lengths, self.lengths_differ = set[int](), nn.Buffer(torch.tensor(False))
         self.return_so_far = np.zeros(())  # in each episode in progress
         is_box = isinstance(action_space, spaces.Box) and action_space.low.dtype.kind == "f"
         require(is_box, f"{action_space} needs ppo_discrete.py or recipes/mixed-actions.diff")
         self.power = args.concentration_power
 
-        self.trunk = conv_trunk(observation_space.shape, args) if self.pixels else nn.Sequential()
+        self.trunk = conv_trunk(observation_space.shape) if self.pixels else nn.Sequential()
         inputs = self.trunk(torch.zeros(1, spaces.flatdim(observation_space))).shape[1]
         sizes = [inputs, *args.hidden_sizes]  # for HalfCheetah 17, 64, 64
         head = orthogonal(nn.Linear(sizes[-1], 2 * action_space.low.size), 0.01, args.policy_bias)
@@ -288,26 +289,37 @@ class Agent(nn.Module):
         parts = Beta(alpha, beta, validate_args=False)
         return Independent(parts, 1, validate_args=False), values  # log-probabilities add over K
 
-    def normalize(self, obs: np.ndarray, update: bool = False) -> np.ndarray:
-        """[practice] So that the units of an observation do not matter."""
+    def normalize(self, obs: np.ndarray) -> np.ndarray:
+        """[practice] So that the units of an observation do not matter, nor does a wild value."""
         require(np.isfinite(obs).all(), "an observation is NaN or infinite")
-        if self.pixels and update:
-            self.trunk.get_buffer("0.brightest").clamp_(min=obs.max())
-        if self.norm_obs:
-            moments = self.statistics["obs"]
-            if update:
-                moments.update(obs)
-            obs = ((obs - moments.mean) / moments.std).clip(-10, 10)
-        return obs.astype(np.uint8 if self.pixels else np.float32)
+        if not self.norm_obs:
+            return obs.astype(np.float32) / (255 if self.pixels else 1)
+        scaled = np.subtract(obs, self.centre.value, out=np.empty(obs.shape, np.float32))
+        scaled *= (self.log_spread.count > 0) / np.exp(self.log_spread.value)  # 0 until it varies
+        return (2 * np.arcsinh(scaled / 3) if self.squash_obs else scaled).clip(-10, 10)
 
-    def scale_rewards(self, rollout: Rollout, gamma: float) -> np.ndarray:
-        """Divides them by the root mean square of their discounted sum."""
-        sums, moments = np.zeros(rollout.rewards.shape), self.statistics["return"]
+    def measure(self, obs: np.ndarray) -> None:
+        """Each feature's centre and spread, by medians and logs: no one value moves them far."""
+        rows = np.concatenate(obs)[:: obs.size // 2_000_000 + 1].astype(float)  # a sample will do
+        self.centre.add(np.median(rows, 0, keepdims=True))
+        self.log_spread.add(np.ma.log(abs(rows - self.centre.value)))
+
+    def scale_rewards(self, rollout: Rollout, episodes: list, gamma: float) -> np.ndarray:
+        """Divides them by the usual size of their discounted sum."""
+        rewards, sums = rollout.rewards, np.zeros(rollout.rewards.shape)
+        self.lengths |= {length for _, _, length in episodes}
+        self.lengths_differ |= len(self.lengths) > 1
+        if not self.lengths_differ:  # then a constant in every reward changes no choice
+            if rewards.min() < rewards.max():
+                self.level.add(np.median(rewards)[None], memory=10)
+            rewards = rewards - self.level.value
         for t, ended in enumerate(rollout.terminated | rollout.truncated):
-            sums[t] = gamma * self.return_so_far + rollout.rewards[t]
+            sums[t] = gamma * self.return_so_far + rewards[t]
             self.return_so_far = np.where(ended, 0, sums[t])
-        moments.update(sums.ravel())
-        return rollout.rewards / np.hypot(moments.mean, moments.std)
+        logs = np.ma.log(np.sqrt(np.square(sums).mean(0)) * rewards.any(0))  # [N], where it paid
+        is_new_scale = abs(logs.mean() - self.log_return.value) > np.log(10)
+        self.log_return.add(logs, memory=4 * logs.count() if is_new_scale else np.inf)
+        return rewards / np.exp(self.log_return.value)
 
     def to_env(self, actions: np.ndarray) -> np.ndarray:
         """The batch keeps the unit sample: scaled there and back, it could round to 0 or 1."""
@@ -338,7 +350,36 @@ def make_optimizer(agent: Agent, args: Args) -> torch.optim.Optimizer:
     rate = args.learning_rate if args.value_learning_rate is None else args.value_learning_rate
     others = [part for name, part in agent.named_parameters() if not name.startswith("critic.")]
     groups: list[dict] = [{"params": others}, {"params": agent.critic.parameters(), "lr": rate}]
-    return torch.optim.Adam(groups, args.learning_rate, eps=1e-5, fused=True)
+    heads = [*agent.actor.parameters()][-2:] + [*agent.critic.parameters()][-2:]
+    kind: Any = partial(Muon, heads) if args.optimizer == "muon" else torch.optim.Adam
+    return kind(groups, args.learning_rate, eps=1e-5, fused=True)
+
+
+class Muon(torch.optim.Adam):
+    """[practice] A few directions dominate a layer's gradient. With every singular value set near
+    1, the rare ones are learnt as fast (Jordan et al. 2024). Biases and heads take Adam's step."""
+
+    def __init__(self, heads: list[Tensor], *arguments: Any, **settings: Any) -> None:
+        super().__init__(*arguments, **settings)
+        self.heads = set(heads)
+
+    @torch.no_grad()
+    def step(self) -> None:  # type: ignore[override]
+        for group in self.param_groups:
+            for weight in group["params"]:
+                if weight.ndim < 2 or weight in self.heads or weight.grad is None:
+                    continue
+                gradient, beta = weight.grad + group["weight_decay"] * weight, group["betas"][0]
+                momentum = gradient.lerp(self.state[weight].get("momentum", 0 * gradient), beta)
+                self.state[weight] = {"momentum": momentum, "step": 0}  # Adam loads none without
+                x = gradient.lerp(momentum, beta).flatten(1)  # Nesterov's, as a matrix
+                x /= x.norm() + 1e-7
+                for _ in range(5):  # Newton-Schulz: a polynomial in each singular value
+                    gram = x @ x.T
+                    x = x.addmm(gram.addmm(gram, gram, beta=-4.775, alpha=2.0315), x, beta=3.4445)
+                weight -= group["lr"] * 0.2 * max(x.shape) ** 0.5 * x.view_as(weight)  # Adam's size
+                weight.grad = None  # so that Adam passes it by
+        super().step()
 
 
 def orthogonal(layer: Any, gain: float = 2**0.5, bias: float = 0.0) -> nn.Module:
@@ -359,8 +400,8 @@ def is_image(space: Any) -> bool:
     return space.dtype == np.uint8 and len(space.shape) > 2 and space.high.min() == 255
 
 
-def conv_trunk(shape: tuple, args: Args) -> nn.Sequential:
-    trunk = nn.Sequential(Pixels(shape, brightest=1.0 if args.norm_obs else 255.0))
+def conv_trunk(shape: tuple) -> nn.Sequential:
+    trunk = nn.Sequential(Pixels(1, shape))
     channels = trunk(torch.zeros(shape).view(1, -1)).shape[1]
     for inputs, outputs, kernel, stride in [(channels, 16, 7, 4), (16, 32, 3, 2), (32, 32, 3, 2)]:
         convolution = nn.Conv2d(inputs, outputs, kernel, stride, padding=kernel // 2)
@@ -368,42 +409,27 @@ def conv_trunk(shape: tuple, args: Args) -> nn.Sequential:
     return trunk.append(nn.Flatten())
 
 
-class Pixels(nn.Module):  # flat bytes to [B, channels, height, width]; stacked frames are channels
-    def __init__(self, shape: tuple, brightest: float) -> None:
-        super().__init__()
-        self.shape, self.brightest = shape, nn.Buffer(torch.tensor(brightest))
-
+class Pixels(nn.Unflatten):  # rows to [B, channels, height, width]; stacked frames are channels
     def forward(self, obs: Tensor) -> Tensor:
-        channel_axis = -1 if self.shape[-1] < min(self.shape[-3:-1]) else 1
-        images = obs.unflatten(1, self.shape).movedim(channel_axis, 1)
-        return images.flatten(1, -3) / self.brightest
+        images = super().forward(obs)
+        channel_axis = -1 if images.shape[-1] < min(images.shape[-3:-1]) else 1
+        return images.movedim(channel_axis, 1).flatten(1, -3)
 
 
-class Moments(nn.Module):  # by Welford's method, in NumPy, since not every GPU has float64
-    def __init__(self) -> None:
-        super().__init__()
-        self.count, self.mean, self.squares = np.zeros(3)
-        self.register_state_dict_post_hook(Moments.save)
-        self.register_load_state_dict_pre_hook(Moments.load)
+class Mean(nn.Module):  # a running one, in NumPy, since not every GPU has float64
+    value, count = np.zeros(2)
 
-    def update(self, rows: np.ndarray) -> None:
-        self.count += len(rows)
-        offsets = rows - self.mean
-        self.mean = self.mean + offsets.sum(0) / self.count
-        self.squares = self.squares + (offsets * (rows - self.mean)).sum(0)
+    def add(self, rows: Any, memory: float = np.inf) -> None:
+        """Masked entries do not count, and np.ma.log masks zeros. A short memory lets it fade."""
+        self.count = np.minimum(self.count + np.ma.count(rows, 0), memory)
+        change = np.ma.filled(rows - self.value, 0).sum(0) / np.maximum(self.count, 1)
+        self.value = self.value + change
 
-    @property
-    def std(self) -> np.ndarray:
-        spread = abs(self.squares / self.count) ** 0.5 if self.count > 1 else 1
-        return np.maximum(spread, 1e-12 * (1 + abs(self.mean)))  # the floor hides rounding errors
+    def get_extra_state(self) -> Tensor:  # what state_dict holds
+        return torch.tensor(np.array(np.broadcast_arrays(self.value, self.count)))
 
-    def save(self, state: dict, prefix: str, *_: Any) -> None:
-        for name in ("count", "mean", "squares"):
-            state[prefix + name] = torch.tensor(getattr(self, name))
-
-    def load(self, state: dict, prefix: str, *_: Any) -> None:
-        for key in list(state):
-            setattr(self, key.removeprefix(prefix), state.pop(key).numpy(force=True).copy()[()])
+    def set_extra_state(self, state: Tensor) -> None:
+        self.value, self.count = state.numpy(force=True).copy()
 
 
 # ---- Environments
@@ -460,32 +486,18 @@ class Tidy(gym.Wrapper):  # passes on only what is logged: Gymnasium cannot batc
         return obs, np.asarray(reward).item(), terminated, truncated, logged
 
 
-class Workers(gym.vector.AsyncVectorEnv):
-    def close_extras(self, *_: Any, **__: Any) -> None:  # Gymnasium's waits on a blocked step
-        for process in self.processes:
-            process.terminate()
-            process.join(3)
-            process.kill()
-
-
 def make_envs(args: Args) -> Any:
-    def make(parent: int, seed: int) -> gym.Env:
-        if os.getpid() != parent:  # a worker has its own random numbers, and leaves Ctrl-C to us
-            seed_everything(seed)
-            signal.signal(signal.SIGINT, signal.SIG_IGN)
-            signal.signal(signal.SIGTERM, lambda *_: sys.exit())
+    def make() -> gym.Env:
         env = Tidy(make_env(args))
         env.set_wrapper_attr("whole_space", space := env.observation_space)
-        np.empty((args.batch_size, spaces.flatdim(space), 10), np.uint8)  # will a batch fit?
+        np.empty((args.batch_size, spaces.flatdim(space), 4), np.float32)  # will a batch fit?
         flat_space = spaces.flatten_space(space)
         return gym.wrappers.TransformObservation(env, partial(flatten, space), flat_space)
 
-    makers = [partial(make, os.getpid(), seed) for seed in make_seeds(args.seed, 1, args.num_envs)]
     mode = gym.vector.AutoresetMode.SAME_STEP  # the default invents a step after each episode
     if args.env_backend == "workers":
-        context = "spawn" if torch.cuda.is_available() else None  # CUDA does not survive a fork
-        return Workers(makers, autoreset_mode=mode, context=context)
-    return gym.vector.SyncVectorEnv(makers, copy=False, autoreset_mode=mode)
+        return start_workers(make, args, mode)
+    return gym.vector.SyncVectorEnv([make] * args.num_envs, autoreset_mode=mode)
 
 
 def make_seeds(seed: int, step: int, count: int) -> list[int]:
@@ -563,8 +575,11 @@ def require(condition: Any, problem: str) -> None:
 
 import ast
 import json
+import os
 import re
 import shlex
+import signal
+import sys
 import time
 import warnings
 from array import array
@@ -737,6 +752,27 @@ def read_episodes(folder: Path, count: int) -> array:
     return episodes
 
 
+def start_workers(make: Callable, args: Args, mode: Any) -> Workers:
+    def start(parent: int, seed: int) -> gym.Env:
+        if os.getpid() != parent:  # a worker has its own random numbers, and leaves Ctrl-C to us
+            seed_everything(seed)
+            signal.signal(signal.SIGINT, signal.SIG_IGN)
+            signal.signal(signal.SIGTERM, lambda *_: sys.exit())
+        return make()
+
+    makers = [partial(start, os.getpid(), seed) for seed in make_seeds(args.seed, 1, args.num_envs)]
+    context = "spawn" if torch.cuda.is_available() else None  # CUDA does not survive a fork
+    return Workers(makers, autoreset_mode=mode, context=context)
+
+
+class Workers(gym.vector.AsyncVectorEnv):
+    def close_extras(self, *_: Any, **__: Any) -> None:  # Gymnasium's waits on a blocked step
+        for process in self.processes:
+            process.terminate()
+            process.join(3)
+            process.kill()
+
+
 @contextmanager
 def guard(args: Args) -> Generator[ExitStack]:
     """Gives the caller's random numbers back, and explains a task that cannot be made."""
@@ -783,7 +819,7 @@ def say(text: str) -> None:
 
 # ---- Checkpoints
 
-FORMAT = 4
+FORMAT = 5
 
 
 def describe_run(start: Iteration, args: Args) -> dict:
@@ -889,7 +925,33 @@ def load_checkpoint(path: Path) -> dict:
             saved["agent"]["trunk.0.brightest"] = torch.tensor(255.0)
         else:  # they were ignored
             settings.update(frame_stack=1, action_repeat=1)
-    return {"kept": {}, "rates": []} | saved
+    if version < 5:
+        settings.update(optimizer="adam", squash_obs=False)
+        upgrade_scales(saved["agent"], settings, saved["global_step"])
+    return {"kept": {}, "rates": []} | saved | {"format_version": FORMAT}
+
+
+def upgrade_scales(state: dict, settings: dict, step: int) -> None:
+    """Earlier formats kept means and variances, and divided an image by its brightest value."""
+
+    def read(name: str) -> tuple:
+        keys = [f"statistics.{name}.{key}" for key in ("count", "mean", "squares")]
+        count, mean, squares = (state.pop(key).numpy() for key in keys)
+        std = abs(squares / count) ** 0.5 if count > 1 else 1
+        return count, mean, np.maximum(std, 1e-12 * (1 + abs(mean)))
+
+    def write(name: str, value: Any, count: Any) -> None:
+        state[f"{name}._extra_state"] = torch.tensor(np.array(np.broadcast_arrays(value, count)))
+
+    count, mean, std = read("obs")
+    if "trunk.0.brightest" in state:  # so large a count keeps it still
+        count, std = 1e12 * step, state.pop("trunk.0.brightest").item()
+    write("centre", mean, count / settings["num_envs"] / settings["num_steps"])
+    write("log_spread", np.log(std), 1 + count * (std > 1e-12 * (1 + abs(mean))))
+    count, mean, std = read("return")
+    write("log_return", np.log(np.hypot(mean, std)), count / settings["num_steps"])
+    write("level", 0.0, 0)
+    state["lengths_differ"] = torch.tensor(True)  # so that its rewards stay uncentred
 
 
 def restore(kept: dict, args: Any) -> int:
@@ -904,8 +966,11 @@ def restore(kept: dict, args: Any) -> int:
         say(f"The agent was trained on {task}, and now plays {args.env_id}")
     if saved.get("layers", str(agent)) != str(agent):
         say(f"Warning: the network differs from the one that was trained: {saved['layers']}")
-    if args.evaluate or args.init_from:
-        return saved["global_step"] if args.evaluate else 0
+    if args.evaluate:
+        return saved["global_step"]
+    if args.init_from:  # a new stage may pay on another scale
+        agent.level.count = agent.log_return.count = 0
+        return 0
     optimizer = kept["optimizer"]
     lost = {saved["optimizer_name"], *saved["kept"]} - {type(optimizer).__name__, *kept}
     require(not lost, f"this script would lose the run's {lost}: resume with its own")
@@ -1068,6 +1133,7 @@ def check_args(args: Args) -> None:
     check("concentration_power", lambda x: 1 <= x < np.inf, "must be finite, and 1 or more")
     check("policy_bias", np.isfinite, "must be finite")
     check("gamma gae_lambda", lambda x: 0 <= x <= 1, "must be from 0 to 1")
+    check("optimizer", lambda x: x in ("muon", "adam"), "must be muon or adam")
     check("env_backend", lambda x: x in ("serial", "workers"), "must be serial or workers")
     check("resume", Path.is_dir, "takes a run's folder")
     check("run_dir", lambda x: args.resume in (None, x), "cannot go with --resume")

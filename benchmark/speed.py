@@ -17,6 +17,7 @@ from benchmark.provenance import describe_machine
 from benchmark.timing import COLUMNS, TABLES, Workload, race_to_score, time_in_turns
 
 WORKLOADS, RACES = TABLES["equal-settings"], TABLES["time-to-score"]
+PEERS = {"SB3 defaults": ["benchmark.peer", "defaults"], "SB3 Zoo": ["benchmark.zoo"]}
 SEEDS = (1, 2, 3)
 PATIENCE = 10  # a side has this many times the other's time to reach a score
 
@@ -61,21 +62,19 @@ def tabulate_speeds(name: str, device: str, pairs: int) -> str:
     return format_table([name, *COLUMNS], rows)
 
 
-def race(name: str, seed: int, device: str, max_seconds: float) -> tuple[float, float]:
-    """Our seconds to the score, and the peer's. Each is given only the task, seed and device."""
+def race(name: str, seed: int, device: str, max_seconds: float) -> list[float]:
+    """Our seconds to the score, and each peer's. Each is given only the task, seed and device."""
     script, score = RACES[name]["script"], RACES[name]["score"]
     flags = ["--env-id", RACES[name]["env_id"], "--seed", str(seed), "--device", device]
     ours = race_to_score([script, *flags], score, max_seconds)
     limit = PATIENCE * ours if math.isfinite(ours) else max_seconds
-    peer = race_to_score(["benchmark.peer", "defaults", *flags], score, limit)
-    if (
-        math.isinf(ours) and max_seconds < PATIENCE * peer < math.inf
-    ):  # ours may have been cut off too soon
-        ours = race_to_score([script, *flags], score, PATIENCE * peer)
-    print(
-        f"{name}, seed {seed}: ours {ours:.1f} s, Stable-Baselines3 {peer:.1f} s", file=sys.stderr
-    )
-    return ours, peer
+    peers = [race_to_score([*program, *flags], score, limit) for program in PEERS.values()]
+    due = PATIENCE * max(filter(math.isfinite, peers), default=0)
+    if math.isinf(ours) and max_seconds < due:  # ours may have been cut off too soon
+        ours = race_to_score([script, *flags], score, due)
+    seconds = ", ".join(f"{side} {time:.1f} s" for side, time in zip(PEERS, peers, strict=True))
+    print(f"{name}, seed {seed}: ours {ours:.1f} s, {seconds}", file=sys.stderr)
+    return [ours, *peers]
 
 
 def format_seconds(own: float, other: float) -> str:
@@ -84,22 +83,33 @@ def format_seconds(own: float, other: float) -> str:
     return f"{own:,.1f}" if math.isfinite(own) else "not reached"
 
 
-def tabulate_races(times: dict[str, list[tuple[float, float]]]) -> str:
+def find_ratio(pairs: list[tuple[float, float]]) -> float:
     """A side that is too late counts as PATIENCE times slower. If both are, there is no ratio."""
-    rows, ratios = [], []
-    for name, pairs in times.items():
-        ratio = math.nan
-        if all(math.isfinite(min(pair)) for pair in pairs):
-            ratio = median(min(max(peer / ours, 1 / PATIENCE), PATIENCE) for ours, peer in pairs)
-        ratios.append(ratio)
-        ours_cell = "; ".join(format_seconds(ours, peer) for ours, peer in pairs)
-        peer_cell = "; ".join(format_seconds(peer, ours) for ours, peer in pairs)
-        rows.append([name, f"{RACES[name]['score']:,}", ours_cell, peer_cell, format_ratio(ratio)])
-    mean = geometric_mean(ratios) if all(map(math.isfinite, ratios)) else math.nan
-    rows.append(["Geometric mean", "", "", "", format_ratio(mean)])
-    return format_table(
-        ["Task", "Score", "Ours, s", "Stable-Baselines3, s", "Its time over ours"], rows
-    )
+    if not all(math.isfinite(min(pair)) for pair in pairs):
+        return math.nan
+    return median(min(max(peer / ours, 1 / PATIENCE), PATIENCE) for ours, peer in pairs)
+
+
+def tabulate_races(times: dict[str, list[list[float]]]) -> str:
+    """For each task, a list of what race returned for each seed."""
+    rows: list[list[str]] = []
+    ratios: list[list[float]] = []
+    for name, races in times.items():
+        ours_cell = "; ".join(format_seconds(ours, max(peers)) for ours, *peers in races)
+        rows.append([name, f"{RACES[name]['score']:,}", ours_cell])
+        our_times, *peers_times = zip(*races, strict=True)
+        ratios.append([])
+        for peer_times in peers_times:
+            pairs = list(zip(our_times, peer_times, strict=True))
+            ratios[-1].append(find_ratio(pairs))
+            peer_cell = "; ".join(format_seconds(peer, ours) for ours, peer in pairs)
+            rows[-1] += [peer_cell, format_ratio(ratios[-1][-1])]
+    rows.append(["Geometric mean", "", ""])
+    for column in zip(*ratios, strict=True):
+        mean = geometric_mean(column) if all(map(math.isfinite, column)) else math.nan
+        rows[-1] += ["", format_ratio(mean)]
+    titles = [title for side in PEERS for title in (f"{side}, s", "Over ours")]
+    return format_table(["Task", "Score", "Ours, s", *titles], rows)
 
 
 def format_ratio(ratio: float) -> str:

@@ -28,15 +28,22 @@ class Policy(nn.Module):
     def __init__(self, agent: Any, script: str) -> None:
         super().__init__()
         self.agent, self.script = agent, script
+        if script != "ppo_atari":
+            self.centre = torch.tensor(agent.centre.value)
+            self.gain = torch.tensor((agent.log_spread.count > 0) / np.exp(agent.log_spread.value))
+
+    def normalize(self, obs: Tensor) -> Tensor:
+        agent = self.agent
+        if not agent.norm_obs:
+            return obs / (255 if agent.pixels else 1)
+        scaled = ((obs.double() - self.centre) * self.gain).float()
+        return (2 * torch.asinh(scaled / 3) if agent.squash_obs else scaled).clamp(-10, 10)
 
     def forward(self, obs: Tensor) -> Tensor:
         agent, space = self.agent, self.agent.action_space
         if self.script == "ppo_atari":
             return agent.policy_and_value(obs.movedim(1, -1))[0].mode
-        if agent.norm_obs:
-            mean, std = agent.statistics["obs"].mean, agent.statistics["obs"].std
-            obs = ((obs.double() - torch.tensor(mean)) / torch.tensor(std)).clamp(-10, 10).float()
-        policy, _ = agent.policy_and_value(obs)
+        policy, _ = agent.policy_and_value(self.normalize(obs))
         if self.script == "ppo_discrete":
             return policy.mode.reshape(-1, *space.shape) + torch.tensor(getattr(space, "start", 0))
         unit = policy.mean.clamp(0, 1).reshape(-1, *space.shape)

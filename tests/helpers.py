@@ -87,6 +87,12 @@ def train_tiny(script, **changes):
     return script.train(script.Args(**tiny(script, **changes)))
 
 
+def learn_figure(script, steps, task, name):
+    """The mean of a number in the last info, over the last 30 episodes."""
+    iterations = script.learn(script.Args(**task, total_timesteps=steps, cuda=False))
+    return np.mean([info[name] for iteration in iterations for info in iteration.infos][-30:])
+
+
 def make_agent(script, **changes):
     args = script.Args(**tiny(script, **changes))
     torch.manual_seed(0)

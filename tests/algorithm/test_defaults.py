@@ -3,15 +3,9 @@
 import numpy as np
 import pytest
 from command_line import succeed
-from helpers import load, make_agent, scripted, tiny
+from helpers import learn_figure, load, scripted, tiny
 
 import ppo_continuous_beta
-
-
-def learn_figure(script, steps, task, name):
-    """The mean of a number in the last info, over the last 30 episodes."""
-    iterations = script.learn(script.Args(**task, total_timesteps=steps, cuda=False))
-    return np.mean([info[name] for iteration in iterations for info in iteration.infos][-30:])
 
 
 @pytest.mark.parametrize(
@@ -43,15 +37,6 @@ def test_a_picture_keeps_its_small_codes_and_its_colour(vector_script, shows, sh
 def test_a_large_constant_does_not_hide_a_reward():
     task = dict(env_id="scripted_envs:Verdict-v0")
     assert learn_figure(ppo_continuous_beta, 30_000, task, "action") == pytest.approx(0.6, abs=0.1)
-
-
-@pytest.mark.parametrize("rarity", [1, 1000])
-def test_scaling_keeps_different_rewards_apart(vector_script, rarity):
-    rewards = np.zeros((rarity, 2), np.float32)
-    rewards[-1] = 19.9, 20
-    rollout = vector_script.Rollout(None, None, rewards, None, rewards > 0, rewards > 0)
-    scaled = make_agent(vector_script)[0].scale_rewards(rollout, 0.99)
-    assert scaled[-1] == pytest.approx(rewards[-1] / np.sqrt(np.mean(rewards**2)))
 
 
 def test_a_picture_task_is_played_as_it_was_written(vector_script):

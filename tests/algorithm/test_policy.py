@@ -39,7 +39,8 @@ def test_a_shared_trunk_has_one_body(shared):
 
 @pytest.mark.parametrize("shared", [False, True])
 def test_categorical_scores_and_samples_agree_with_torch(shared):
-    agent = shake(make_agent(ppo_discrete, env_kwargs={"action": "multi"}, shared_trunk=shared)[0])
+    settings = dict(env_kwargs={"action": "multi"}, shared_trunk=shared, norm_obs=False)
+    agent = shake(make_agent(ppo_discrete, **settings)[0])
     obs = torch.randn(1, 3).expand(20_000, 3)
     actions = sample(agent, obs)
     logits = agent.actor(agent.trunk(obs[0])).view(3, 5)

@@ -1,11 +1,9 @@
 """What the rollout really hands to GAE and to the update."""
 
-import numpy as np
 import pytest
 from helpers import (
     ACTION,
     load,
-    make_agent,
     read_curves,
     read_episodes,
     same_weights,
@@ -25,22 +23,6 @@ def test_a_seed_repeats_exactly(script):
     assert same_weights(first, again) and not same_weights(first, other)
     assert summaries[0].episodic_returns == summaries[1].episodic_returns
     assert summaries[0].losses == summaries[1].losses
-
-
-def test_moments_equal_numpy(vector_script):
-    rows, moments = np.random.default_rng(0).normal(1e6, [1, 30], (50, 2)), vector_script.Moments()
-    for part in np.split(rows, [1, 2, 20]):
-        moments.update(part)
-    np.testing.assert_allclose([moments.mean, moments.std], [rows.mean(0), rows.std(0)], rtol=1e-7)
-
-
-def test_rewards_are_scaled_by_the_root_mean_square_of_their_discounted_sum(vector_script):
-    (agent, _), ended = make_agent(vector_script), np.array([[False], [True], [False]])
-    agent.return_so_far = np.array([4.0])
-    rollout = vector_script.Rollout(None, None, np.ones((3, 1)), None, ended, ended)
-    scaled = agent.scale_rewards(rollout, 0.5)
-    assert scaled.ravel() == pytest.approx(np.ones(3) / np.sqrt((9 + 6.25 + 1) / 3))
-    assert agent.return_so_far == [1]
 
 
 @pytest.mark.parametrize("on", [True, False])

@@ -27,4 +27,4 @@ def test_the_critic_has_its_own_rate(rates, moved):
     train_tiny(ppo_continuous_beta, learning_rate=rates[0], value_learning_rate=rates[1])
     before, after = load("still/checkpoint.pt")["agent"], load()["agent"]
     changed = {name.split(".")[0] for name in before if not torch.equal(before[name], after[name])}
-    assert changed - {"statistics"} == {moved}
+    assert changed & {"actor", "critic"} == {moved}

@@ -61,18 +61,27 @@ def test_the_speed_ratio_is_the_median_over_pairs():
 
 
 def test_a_side_that_is_not_there_in_ten_times_the_others_time_is_reported_as_that():
-    times = {"CartPole": [(2, 5), (1, 2), (3, inf)], "Hopper": [(inf, 5), (60, 5), (5, 5)]}
+    times = {
+        "CartPole": [(2, 5, 8), (1, 2, 4), (3, inf, 3)],
+        "Hopper": [(inf, 5, 5), (60, 5, 60), (5, 5, 10)],
+    }
     assert speed.tabulate_races(times).splitlines()[2:] == [
-        "| CartPole | 475 | 2.0; 1.0; 3.0 | 5.0; 2.0; not in 10x | 2.50 |",
-        "| Hopper | 2,000 | not in 10x; not in 10x; 5.0 | 5.0; 5.0; 5.0 | 0.1 or less |",
-        "| Geometric mean |  |  |  | 0.50 |",
+        "| CartPole | 475 | 2.0; 1.0; 3.0 | 5.0; 2.0; not in 10x | 2.50 | 8.0; 4.0; 3.0 | 4.00 |",
+        "| Hopper | 2,000 | not in 10x; 60.0; 5.0 | 5.0; 5.0; 5.0 | 0.1 or less "
+        "| 5.0; 60.0; 10.0 | 1.00 |",
+        "| Geometric mean |  |  |  | 0.50 |  | 2.00 |",
     ]
-    assert speed.tabulate_races({"CartPole": [(inf, inf), (1, 2), (1, 2)]}).count("| none |") == 2
+    table = speed.tabulate_races({"CartPole": [(inf, inf, 1), (1, 2, 2), (1, 2, 2)]})
+    assert table.count("| none |") == 2
 
 
 @pytest.mark.parametrize(
     ("outcomes", "limits"),
-    [([7, inf], [100, 70]), ([inf, 5], [100, 100]), ([inf, 50, 200], [100, 100, 500])],
+    [
+        ([7, inf, 9], [100, 70, 70]),
+        ([inf, 5, inf], [100, 100, 100]),
+        ([inf, 5, 50, 200], [100, 100, 100, 500]),
+    ],
 )
 def test_each_side_gets_ten_times_the_others_time_and_no_setting(outcomes, limits, monkeypatch):
     calls = []
@@ -82,18 +91,19 @@ def test_each_side_gets_ten_times_the_others_time_and_no_setting(outcomes, limit
     speed.race("Acrobot", 2, "cpu", max_seconds=100)
     assert [limit for *_, limit in calls] == limits
     flags = ["--env-id", "Acrobot-v1", "--seed", "2", "--device", "cpu"]
-    assert [call[:2] for call in calls[:2]] == [
+    assert [call[:2] for call in calls[:3]] == [
         (["ppo_discrete", *flags], -100),
         (["benchmark.peer", "defaults", *flags], -100),
+        (["benchmark.zoo", *flags], -100),
     ]
 
 
 @pytest.mark.skipif(sys.platform == "darwin", reason="macOS cannot hold a process to one core")
 @pytest.mark.parametrize(
-    "program", [["ppo_discrete"], ["benchmark.peer", "defaults"]], ids=["ours", "peer"]
+    "program", [["ppo_discrete"], *speed.PEERS.values()], ids=["ours", *speed.PEERS]
 )
 def test_a_real_run_is_followed_to_an_easy_score(program):
-    command = [*program, "--env-id", "CartPole-v1", "--device", "cpu", "--total-timesteps", "8192"]
+    command = [*program, "--env-id", "CartPole-v1", "--device", "cpu"]
     assert race_to_score(command, 10, limit=inf) < inf
 
 

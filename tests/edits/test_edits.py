@@ -29,7 +29,7 @@ WRAPPERS = "    # Your wrappers go here."
 COLLECT = "            # 1. Play"
 YIELD = "            yield Iteration(step, agent, kept, episodes"
 RESTORE = "        step = restore(kept"
-ADAM = "    return torch.optim.Adam("
+OPTIMIZER = "def make_optimizer(agent: Agent, args: Args) -> torch.optim.Optimizer:\n"
 
 
 def before(anchor, code):
@@ -139,7 +139,7 @@ def test_a_dilated_convolution_trains_in_bfloat16():
 def test_another_optimizer_trains_anneals_and_resumes(script, optimizer):
     """A decay of 100 shrinks each weight by a hundredth in a step at the full rate."""
     mine = import_edited(
-        script, before(ADAM, f"    return torch.optim.{optimizer}, weight_decay=100)\n")
+        script, (OPTIMIZER, f"{OPTIMIZER}    return torch.optim.{optimizer}, weight_decay=100)\n")
     )
     train_tiny(mine, stop_at=32)
     early = load()

@@ -69,7 +69,8 @@ def assert_few_crossings(script):
             script, num_steps=steps, update_epochs=epochs, num_minibatches=minibatches
         )
         arrays = 2 if is_atari(script) else 4  # sent once to make the batch
-        assert found == (steps + arrays + epochs, steps + 2 + 7)
+        reads = 2 if is_atari(script) else 3  # the values, their successors' and lengths_differ
+        assert found == (steps + arrays + epochs, steps + reads + 7)
 
 
 def test_an_iteration_crosses_a_fixed_number_of_times(script):
@@ -81,14 +82,15 @@ def test_a_checkpoint_holds_nothing_of_the_device(script, monkeypatch):
     monkeypatch.setattr(torch, "save", lambda state, file: (saved.append(state), save(state, file)))
     with PretendGpu():
         train_tiny(script, device=GPU, stop_at=16)
-        tensors = [*saved[-1]["agent"].values(), *saved[-1]["optimizer"][0].values()]
+        parts = [saved[-1]["agent"], *saved[-1]["optimizer"].values()]
+        tensors = [one for part in parts for one in part.values() if torch.is_tensor(one)]
         assert FAR not in [tensor.device for tensor in tensors]
 
 
 @pytest.mark.parametrize(
     ("script", "right", "wrong"),
     [
-        (ppo_discrete, "torch.as_tensor(obs, device=device)", "torch.as_tensor(obs)"),
+        (ppo_discrete, "normalize(obs), device=device)", "normalize(obs))"),
         (ppo_discrete, "policy.sample().cpu().numpy()", "policy.sample().numpy()"),
         (ppo_discrete, "np.atleast_2d(flat)), device=self.device", "np.atleast_2d(flat))"),
         (ppo_discrete, "rewards.astype(np.float32)", "rewards"),

@@ -4,12 +4,13 @@ wrote format 3 (for Atari, format 2):
 PYTHONPATH=.:tests python PATH/TO/record_format_3.py
 """
 
-import importlib
 import json
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from record_format_2 import SMALL, record_run
+
+import ppo_atari
 
 RUNS = {
     "ppo_discrete.shifted": SMALL | dict(env_kwargs={"obs": "shifted", "action": "multi"}),
@@ -31,6 +32,6 @@ if __name__ == "__main__":
     with TemporaryDirectory() as scratch:
         for name, settings in RUNS.items():
             record_run(name, settings, Path(scratch), out)
-            script = importlib.import_module(name.split(".")[0])
-            resumed[name] = script.train(script.Args(resume=Path(scratch, name))).losses
+        name = "ppo_atari.cue"
+        resumed[name] = ppo_atari.train(ppo_atari.Args(resume=Path(scratch, name))).losses
     (out / "resumed.json").write_text(json.dumps(resumed))

@@ -108,15 +108,12 @@ def test_init_from_starts_a_new_run_from_the_weights_and_statistics(script):
         **untidy(script, "none"),
     )
     first, second = load("first/checkpoint.pt"), load()
-    weights = {
-        name: value for name, value in first["agent"].items() if not name.startswith("statistics")
-    }
+    weights = {name: value for name, value in first["agent"].items() if "_extra_" not in name}
     assert same_weights({"agent": weights}, second)
     assert (second["global_step"], second["optimizer"][0]["step"]) == (16, 2) and first[
         "run_id"
     ] != second["run_id"]
-    count = "statistics.obs.count"
-    assert is_atari(script) or second["agent"][count] == first["agent"][count] + 18
+    assert is_atari(script) or second["agent"]["centre._extra_state"][1].tolist() == [5] * 3
 
 
 @pytest.mark.parametrize("backend", ["serial", "native"])

@@ -55,7 +55,7 @@ def test_a_new_process_gives_the_same_action_and_statistics_stay_frozen(vector_s
         f"print([agent.predict(obs).tolist() for obs in {observations.tolist()}])\n"
     )
     assert succeed("use.py").splitlines()[-1] == str(expected)
-    learning = spy(monkeypatch, vector_script.Moments, "update")
+    learning = spy(monkeypatch, vector_script.Mean, "add")
     vector_script.evaluate(vector_script.Args(evaluate="run/checkpoint.pt"))
     assert not learning
 

@@ -59,7 +59,7 @@ def test_a_copy_is_exported_by_its_path_with_the_order_of_its_inputs_parts():
 
 
 def test_a_copy_that_the_export_would_not_follow_is_refused():
-    mine = import_edited(ppo_discrete, ("(obs - moments.mean)", "(moments.mean - obs)"))
+    mine = import_edited(ppo_discrete, ("2 * np.arcsinh(", "-2 * np.arcsinh("))
     train_tiny(mine, total_timesteps=16)
     with pytest.raises(SystemExit, match="acts in its own way"):
         export_onnx.main("mine.py", Path("run"), Path("policy.onnx"))

@@ -72,7 +72,7 @@ def assert_resumes_and_extends(script):
     torch.testing.assert_close(
         new["optimizer"], old["optimizer"], rtol=0, atol=0, check_stride=True
     )
-    kept = {name: value for name, value in old["agent"].items() if name != "statistics.return.mean"}
+    kept = {name: old["agent"][name] for name in old["agent"] if name.endswith(("weight", "bias"))}
     torch.testing.assert_close({name: new["agent"][name] for name in kept}, kept, rtol=0, atol=0)
     for name in ("run_id", "global_step", "num_episodes", "recent_returns", "losses"):
         assert new[name] == old[name]
@@ -83,6 +83,7 @@ def assert_resumes_and_extends(script):
         assert json.dumps(new["settings"][name]) == json.dumps(old["settings"][name])
     assert new.keys() >= old.keys() - {"statistics", "numpy_rng", "best", "code"}
     assert script.train(script.Args(resume="run", total_timesteps=80)).global_step == 80
+    assert load()["optimizer_name"] == "Adam"
     assert load()["optimizer"][0]["step"] == 2 * 80 / (8 * old["settings"]["num_envs"])
 
 
@@ -104,6 +105,15 @@ def test_a_released_run_acts_the_same_evaluates_resumes_and_extends(stored):
     assert_logs_whole(args.batch_size)
 
 
+@pytest.mark.parametrize("stored", ["ppo_discrete.shifted", "format-3/ppo_discrete.grid.tar.xz"])
+def test_a_released_best_that_still_leads_is_saved_whole(stored):
+    script = unpack(RELEASED / stored)
+    torch.save(load() | {"recent_returns": [1e6] * 100}, "run/best.pt")
+    script.train(script.Args(resume="run"))
+    assert script.load_checkpoint(Path("run/best.pt"))["global_step"] == 32
+    assert len(script.evaluate(script.Args(evaluate="run/best.pt", eval_episodes=2))) == 2
+
+
 @pytest.mark.parametrize(
     "stored", ["ppo_discrete.shifted", "format-2/ppo_continuous_beta.shifted.tar.xz"]
 )
@@ -121,9 +131,9 @@ def test_a_released_runs_rewards_go_on_at_their_scale(stored, monkeypatch):
     calls = spy(monkeypatch, script.Agent, "scale_rewards")
     raw, scale = [], script.Agent.scale_rewards
 
-    def note_raw(agent, rollout, gamma):
+    def note_raw(agent, rollout, *more):
         raw.append(rollout.rewards.copy())
-        return scale(agent, rollout, gamma)
+        return scale(agent, rollout, *more)
 
     monkeypatch.setattr(script.Agent, "scale_rewards", note_raw)
     for stop_at in (48, 64):  # the second resume reads today's format
@@ -131,8 +141,32 @@ def test_a_released_runs_rewards_go_on_at_their_scale(stored, monkeypatch):
         assert calls[-1][1] == pytest.approx(raw[-1] / spread, rel=0.01)
 
 
+@pytest.mark.parametrize("name", ["discrete.shifted", "discrete.grid", "continuous_beta.image"])
+def test_the_latest_releases_run_resumes_with_no_jump_in_its_scales(name):
+    script = unpack(RELEASED / f"format-3/ppo_{name}.tar.xz")
+    checkpoint = load()
+    state = checkpoint["agent"]
+    for key in state:  # as after 2,000 iterations, not two
+        state[key] *= 1000 if key.endswith(("count", "squares")) else 1
+    torch.save(checkpoint, "run/checkpoint.pt")
+    script.train(script.Args(resume="run"))
+    agent, args = script.load_agent("run")
+    obs = script.make_env(args).reset(seed=0)[0].ravel()
+
+    def read(name):
+        count, mean, squares = (
+            state[f"statistics.{name}.{key}"].numpy() for key in ("count", "mean", "squares")
+        )
+        return mean, np.sqrt(squares / count)
+
+    centre, spread = (0, state["trunk.0.brightest"].item()) if agent.pixels else read("obs")
+    np.testing.assert_allclose(agent.normalize(obs), (obs - centre) / spread, atol=0.01)
+    assert np.exp(agent.log_return.value) == pytest.approx(np.hypot(*read("return")), rel=0.01)
+    assert agent.level.count == 0
+
+
 @pytest.mark.parametrize("name", RESUMED)
-def test_the_latest_releases_run_goes_on_as_it_would_have(name):
+def test_the_latest_releases_atari_run_goes_on_as_it_would_have(name):
     script = unpack(RELEASED / f"format-3/{name}.tar.xz")
     losses = script.train(script.Args(resume="run")).losses
     assert losses == pytest.approx(RESUMED[name], rel=1e-2, abs=1e-4)
