@@ -99,13 +99,24 @@ def check_sampling(copy: Copy) -> None:
     expect(gaps.mean().abs() < margin, f"{problem}, and is off by {gaps.mean():.3g}")
 
 
+def watch_inputs(agent: Any) -> list[torch.Tensor]:
+    """Grows by what the first linear layer is given."""
+    inputs: list[torch.Tensor] = []
+    layer = next(part for part in agent.modules() if isinstance(part, torch.nn.Linear))
+    layer.register_forward_pre_hook(lambda _, given: inputs.append(given[0].detach().clone()))
+    return inputs
+
+
 def check_units(copy: Copy) -> None:
     """With norm_obs and norm_reward, a task's units do not matter, and its score stays raw"""
     runs: list[tuple] = []
     for options in ({"unit": 1, "offset": 0}, {"unit": 1000, "offset": 50}):
         sizes = dict(num_steps=9, total_timesteps=54)  # a batch with each kind of end
         args = copy.make_args("Trail", options, norm_obs=True, norm_reward=True, **sizes)
-        *_, last = copy.learn(args)
+        iterations = copy.learn(args)
+        inputs = watch_inputs(next(iterations).agent)
+        *_, last = iterations
+        acted_on = inputs[0]
         with copy.module.make_env(args) as env:
             before, actions = deepcopy(last.agent.state_dict()), []
             env.reset(seed=0)
@@ -117,8 +128,9 @@ def check_units(copy: Copy) -> None:
                     env.reset()
         for name, value in last.agent.state_dict().items():
             expect(torch.equal(value, before[name]), f"predict must not learn, and changed {name}")
-        runs.append((last.batch, np.array(actions), [score for _, score, _ in last.episodes]))
-    (batch, actions, scores), (other, other_actions, other_scores) = runs
+        scores = [score for _, score, _ in last.episodes]
+        runs.append((last.batch, acted_on, np.array(actions), scores))
+    (batch, acted_on, actions, scores), (other, other_acted_on, other_actions, other_scores) = runs
     readings = other.observations[:, :4]  # a copy may add columns
     means, spreads = readings.mean(0), readings.std(0)
     is_standard = means.abs().max() < 1 and spreads.min() > 0.3 and spreads.max() < 3
@@ -126,6 +138,7 @@ def check_units(copy: Copy) -> None:
     expect(is_standard, f"stored observations need means near 0 and spreads near 1: {found}")
     case = "for the same task in units a thousand times as large"
     expect_near(other.observations, batch.observations, f"the stored observations {case}", 1e-3)
+    expect_near(other_acted_on, acted_on, f"the network's inputs in collect {case}", 1e-3)
     expect_near(other.advantages, batch.advantages, f"the advantages {case}", 1e-3)
     expect_near(other_actions, actions, f"predict's actions {case}")
     expect_near(np.divide(other_scores, 1000), scores, f"the logged scores over 1,000 {case}")

@@ -270,7 +270,7 @@ def test_a_rate_set_by_the_reader_is_used_charted_and_resumed(script, by):
         train_tiny(mine, anneal_lr=False, learning_rate=8e-4, stop_at=32)
         mine.train(mine.Args(resume="run"))
     assert (
-        used[::2]
+        list(dict.fromkeys(used))
         == pytest.approx([8e-4, 4e-4, 2e-4, 1e-4])
         == read_curves()["charts/learning_rate"][:, 1]
     )

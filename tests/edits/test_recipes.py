@@ -284,7 +284,7 @@ def test_a_recipes_update_reads_each_figure_from_a_gpu_once(name):
     with PretendGpu() as gpu:
         next(mine.learn(replace(mine.parse_args(get_flags(name)), **sizes, device=str(FAR))))
     reads = sum(count for (way, _), count in gpu.crossings.items() if way == "to host")
-    assert 4 + 2 + 7 <= reads <= 4 + 2 + 7 + 2  # the steps, the values, the metrics, its own
+    assert 4 + 2 + 7 <= reads <= 4 + 3 + 7 + 2  # the steps, the batch, the metrics, its own
 
 
 def start_two(program, **settings):

@@ -79,7 +79,7 @@ def list_fair_edits(script):
         ("    return loss, {\n", f"{term}    return loss, {{\n"),
         ("            optimizer.zero_grad()\n", f"{decay}            optimizer.zero_grad()\n"),
         ("0.5 * errors.mean()", "errors.mean()"),
-        ("torch.optim.Adam(", "torch.optim.AdamW("),
+        ("fused=True", "fused=True, weight_decay=1e-4"),
         ("(1 - step / last_step)", "(1 + np.cos(np.pi * step / last_step)) / 2"),
     ]
 
