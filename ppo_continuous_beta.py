@@ -265,8 +265,9 @@ class Agent(nn.Module):
         self.observation_space, self.action_space = observation_space, action_space
         self.pixels = args.conv and is_image(observation_space)
         self.norm_obs, self.squash_obs = args.norm_obs, args.squash_obs
-        self.centre, self.log_spread, self.level, self.log_return = Mean(), Mean(), Mean(), Mean()
-        self.lengths, self.lengths_differ = set[int](), nn.Buffer(torch.tensor(False))
+        self.centre, self.log_spread = Mean(), Mean()  # of each feature
+        self.level, self.log_return = Mean(), Mean()  # of the rewards
+        self.lengths, self.lengths_differ = set[int](), nn.Buffer(torch.tensor(False))  # episodes'
         self.return_so_far = np.zeros(())  # in each episode in progress
         is_box = isinstance(action_space, spaces.Box) and action_space.low.dtype.kind == "f"
         require(is_box, f"{action_space} needs ppo_discrete.py or recipes/mixed-actions.diff")
@@ -296,7 +297,9 @@ class Agent(nn.Module):
             return obs.astype(np.float32) / (255 if self.pixels else 1)
         scaled = np.subtract(obs, self.centre.value, out=np.empty(obs.shape, np.float32))
         scaled *= (self.log_spread.count > 0) / np.exp(self.log_spread.value)  # 0 until it varies
-        return (2 * np.arcsinh(scaled / 3) if self.squash_obs else scaled).clip(-10, 10)
+        if self.squash_obs:  # straight near 0, and like a logarithm far out
+            scaled = 2 * np.arcsinh(scaled / 3, out=scaled)
+        return scaled.clip(-10, 10, out=scaled)  # in place, since a batch of images is large
 
     def measure(self, obs: np.ndarray) -> None:
         """Each feature's centre and spread, by medians and logs: no one value moves them far."""
@@ -310,7 +313,7 @@ class Agent(nn.Module):
         self.lengths |= {length for _, _, length in episodes}
         self.lengths_differ |= len(self.lengths) > 1
         if not self.lengths_differ:  # then a constant in every reward changes no choice
-            if rewards.min() < rewards.max():
+            if rewards.min() < rewards.max():  # a steady cost is kept: it drives exploration
                 self.level.add(np.median(rewards)[None], memory=10)
             rewards = rewards - self.level.value
         for t, ended in enumerate(rollout.terminated | rollout.truncated):
@@ -371,7 +374,7 @@ class Muon(torch.optim.Adam):
                     continue
                 gradient, beta = weight.grad + group["weight_decay"] * weight, group["betas"][0]
                 momentum = gradient.lerp(self.state[weight].get("momentum", 0 * gradient), beta)
-                self.state[weight] = {"momentum": momentum, "step": 0}  # Adam loads none without
+                self.state[weight] = {"momentum": momentum, "step": 0}  # loading needs a step
                 x = gradient.lerp(momentum, beta).flatten(1)  # Nesterov's, as a matrix
                 x /= x.norm() + 1e-7
                 for _ in range(5):  # Newton-Schulz: a polynomial in each singular value
