@@ -267,7 +267,8 @@ class Agent(nn.Module):
         self.norm_obs, self.squash_obs = args.norm_obs, args.squash_obs
         self.centre, self.log_spread = Mean(), Mean()  # of each feature
         self.level, self.log_return = Mean(), Mean()  # of the rewards
-        self.lengths, self.lengths_differ = set[int](), nn.Buffer(torch.tensor(False))  # episodes'
+        self.lengths: set[int] = set()  # of the episodes so far
+        self.lengths_differ: Any = nn.Buffer(torch.tensor(False))
         self.return_so_far = np.zeros(())  # in each episode in progress
         is_box = isinstance(action_space, spaces.Box) and action_space.low.dtype.kind == "f"
         require(is_box, f"{action_space} needs ppo_discrete.py or recipes/mixed-actions.diff")
@@ -362,7 +363,7 @@ class Muon(torch.optim.Adam):
     """[practice] A few directions dominate a layer's gradient. With every singular value set near
     1, the rare ones are learnt as fast (Jordan et al. 2024). Biases and heads take Adam's step."""
 
-    def __init__(self, heads: list[Tensor], *arguments: Any, **settings: Any) -> None:
+    def __init__(self, heads: list, *arguments: Any, **settings: Any) -> None:
         super().__init__(*arguments, **settings)
         self.heads = set(heads)
 
@@ -420,7 +421,8 @@ class Pixels(nn.Unflatten):  # rows to [B, channels, height, width]; stacked fra
 
 
 class Mean(nn.Module):  # a running one, in NumPy, since not every GPU has float64
-    value, count = np.zeros(2)
+    value: Any = 0.0
+    count: Any = 0
 
     def add(self, rows: Any, memory: float = np.inf) -> None:
         """Masked entries do not count, and np.ma.log masks zeros. A short memory lets it fade."""

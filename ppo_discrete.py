@@ -263,7 +263,8 @@ class Agent(nn.Module):
         self.norm_obs, self.squash_obs = args.norm_obs, args.squash_obs
         self.centre, self.log_spread = Mean(), Mean()  # of each feature
         self.level, self.log_return = Mean(), Mean()  # of the rewards
-        self.lengths, self.lengths_differ = set[int](), nn.Buffer(torch.tensor(False))  # episodes'
+        self.lengths: set[int] = set()  # of the episodes so far
+        self.lengths_differ: Any = nn.Buffer(torch.tensor(False))
         self.return_so_far = np.zeros(())  # in each episode in progress
         self.padding = nn.Buffer(make_padding(action_space))
 
@@ -353,7 +354,7 @@ class Muon(torch.optim.Adam):
     """[practice] A few directions dominate a layer's gradient. With every singular value set near
     1, the rare ones are learnt as fast (Jordan et al. 2024). Biases and heads take Adam's step."""
 
-    def __init__(self, heads: list[Tensor], *arguments: Any, **settings: Any) -> None:
+    def __init__(self, heads: list, *arguments: Any, **settings: Any) -> None:
         super().__init__(*arguments, **settings)
         self.heads = set(heads)
 
@@ -424,7 +425,8 @@ class Pixels(nn.Unflatten):  # rows to [B, channels, height, width]; stacked fra
 
 
 class Mean(nn.Module):  # a running one, in NumPy, since not every GPU has float64
-    value, count = np.zeros(2)
+    value: Any = 0.0
+    count: Any = 0
 
     def add(self, rows: Any, memory: float = np.inf) -> None:
         """Masked entries do not count, and np.ma.log masks zeros. A short memory lets it fade."""

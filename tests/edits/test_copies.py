@@ -22,7 +22,8 @@ OWN = {"SCRIPT", "TaskArgs", "PPOArgs", "Args", "Agent", "make_env", "train", "e
 OWN |= {"load_checkpoint", "check_args"}
 OWN_TO_BETA = OWN | {"make_optimizer", "orthogonal", "Tidy"}
 OWN_TO_ATARI = OWN | {"learn", "Rollout", "collect", "make_batch", "Tidy", "make_envs", "set_up"}
-OWN_TO_ATARI |= {"name_the_cause", "describe_run", "describe_spaces", "play", "inherit", "restore"}
+OWN_TO_ATARI |= {"name_the_cause", "describe_run", "describe_spaces", "play", "inherit"}
+OWN_TO_ATARI |= {"make_optimizer", "restore"}
 
 
 def read_definitions(script):

@@ -110,7 +110,7 @@ def test_init_from_starts_a_new_run_from_the_weights_and_statistics(script):
     first, second = load("first/checkpoint.pt"), load()
     weights = {name: value for name, value in first["agent"].items() if "_extra_" not in name}
     assert same_weights({"agent": weights}, second)
-    assert (second["global_step"], second["optimizer"][0]["step"]) == (16, 2) and first[
+    assert (second["global_step"], second["optimizer"][1]["step"]) == (16, 2) and first[
         "run_id"
     ] != second["run_id"]
     assert is_atari(script) or second["agent"]["centre._extra_state"][1].tolist() == [5] * 3

@@ -73,7 +73,7 @@ def test_learn_starts_from_the_checkpoint_that_it_is_given(script):
     train_tiny(script, total_timesteps=16, seed=2)
     args = script.resolve_args(script.Args(**tiny(script, init_from="run")))
     start = next(script.learn(args, yield_start=True))
-    assert same_weights({"agent": start.agent.state_dict()}, load())
+    assert same_weights({"agent": dict(start.agent.named_parameters())}, load())
 
 
 def test_predict_refuses_an_observation_of_another_shape(script):

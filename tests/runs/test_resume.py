@@ -62,7 +62,7 @@ def test_resuming_restores_every_part_of_the_state(script):
     train_tiny(script, stop_at=32)
     saved = load()
     script.train(script.Args(resume="run", stop_at=32))  # loads the state, and saves it again
-    assert saved["optimizer"][0]["exp_avg"].any()
+    assert saved["optimizer"][1]["exp_avg"].any()
     for name, value in load().items():
         if name in ("agent", "optimizer", "torch_rng"):
             torch.testing.assert_close(value, saved[name], rtol=0, atol=0)
