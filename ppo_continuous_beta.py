@@ -62,7 +62,7 @@ class PPOArgs:  # how it is learnt; Args, further down, joins both with the flag
     num_minibatches: int = 8  # gradient steps in an epoch
     update_epochs: int = 10  # passes over each batch
     gamma: float = 0.993  # the discount
-    gae_lambda: float = 0.9  # 0 trusts the critic, 1 trusts the rewards
+    gae_lambda: float = 0.95  # 0 trusts the critic, 1 trusts the rewards
     norm_adv: bool = True  # standardise advantages in each minibatch
     clip_coef: float = 0.2  # how far the probability ratio may leave 1
     clip_vloss: bool = False  # clip the value's change by as much
