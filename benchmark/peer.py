@@ -57,7 +57,6 @@ HONOURED = {
 HONOURED_VALUES: dict[str, tuple[Any, ...]] = {
     "env_backend": ("auto", "serial", "workers"),
     "precision": ("auto", "float32"),
-    "optimizer": ("adam",),
     "value_learning_rate": (None,),
     **dict.fromkeys(("clip_vloss", "shared_trunk", "compile", "capture_video", "track"), (False,)),
 }
