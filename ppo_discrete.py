@@ -50,8 +50,7 @@ class TaskArgs:  # what is learnt, and by which network; fixed for the life of a
 @dataclass
 class PPOArgs:  # how it is learnt; Args, further down, joins both with the flags for running
     total_timesteps: int = 500_000  # rounded down to whole batches
-    optimizer: Literal["muon", "adam"] = "muon"  # the paper has Adam
-    learning_rate: float = 1e-3  # the size of its steps
+    learning_rate: float = 1e-3  # Adam's step size
     anneal_lr: bool = True  # lower the rate linearly to zero
     num_envs: int = 16  # environments stepped side by side (N)
     num_steps: int = 64  # steps of each in a batch (T)
@@ -345,36 +344,7 @@ class Agent(nn.Module):
 
 
 def make_optimizer(agent: Agent, args: Args) -> torch.optim.Optimizer:
-    heads = [*agent.actor.parameters()][-2:] + [*agent.critic.parameters()][-2:]
-    kind: Any = partial(Muon, heads) if args.optimizer == "muon" else torch.optim.Adam
-    return kind(agent.parameters(), args.learning_rate, eps=1e-5, fused=True)
-
-
-class Muon(torch.optim.Adam):
-    """[practice] A few directions dominate a layer's gradient. With every singular value set near
-    1, the rare ones are learnt as fast (Jordan et al. 2024). Biases and heads take Adam's step."""
-
-    def __init__(self, heads: list, *arguments: Any, **settings: Any) -> None:
-        super().__init__(*arguments, **settings)
-        self.heads = set(heads)
-
-    @torch.no_grad()
-    def step(self) -> None:  # type: ignore[override]
-        for group in self.param_groups:
-            for weight in group["params"]:
-                if weight.ndim < 2 or weight in self.heads or weight.grad is None:
-                    continue
-                gradient, beta = weight.grad + group["weight_decay"] * weight, group["betas"][0]
-                momentum = gradient.lerp(self.state[weight].get("momentum", 0 * gradient), beta)
-                self.state[weight] = {"momentum": momentum, "step": 0}  # loading needs a step
-                x = gradient.lerp(momentum, beta).flatten(1)  # Nesterov's, as a matrix
-                x /= x.norm() + 1e-7
-                for _ in range(5):  # Newton-Schulz: a polynomial in each singular value
-                    gram = x @ x.T
-                    x = x.addmm(gram.addmm(gram, gram, beta=-4.775, alpha=2.0315), x, beta=3.4445)
-                weight -= group["lr"] * 0.2 * max(x.shape) ** 0.5 * x.view_as(weight)  # Adam's size
-                weight.grad = None  # so that Adam passes it by
-        super().step()
+    return torch.optim.Adam(agent.parameters(), args.learning_rate, eps=1e-5, fused=True)
 
 
 def orthogonal(layer: Any, gain: float = 2**0.5) -> nn.Module:
@@ -914,7 +884,7 @@ def load_checkpoint(path: Path) -> dict:
         if "trunk.1.weight" in saved["agent"]:  # a convolution
             saved["agent"]["trunk.0.brightest"] = torch.tensor(255.0)
     if version < 5:
-        settings.update(optimizer="adam", squash_obs=False)
+        settings["squash_obs"] = False
         upgrade_scales(saved["agent"], settings, saved["global_step"])
     return {"kept": {}, "rates": []} | saved | {"format_version": FORMAT}
 
@@ -1117,7 +1087,6 @@ def check_args(args: Args) -> None:
     check("eval_episodes", lambda x: args.evaluate or x == Args.eval_episodes, "needs --evaluate")
     check("env_id", re.compile(r"(\w[^:]*:)?[^:]+").fullmatch, "must be like module:Name-v0")
     check("gamma gae_lambda", lambda x: 0 <= x <= 1, "must be from 0 to 1")
-    check("optimizer", lambda x: x in ("muon", "adam"), "must be muon or adam")
     check("env_backend", lambda x: x in ("serial", "workers"), "must be serial or workers")
     check("resume", Path.is_dir, "takes a run's folder")
     check("run_dir", lambda x: args.resume in (None, x), "cannot go with --resume")
