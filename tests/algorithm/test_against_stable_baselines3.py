@@ -72,7 +72,7 @@ def test_training_ends_at_stable_baselines3s_weights(script, env_id, env_kwargs,
         clip_vloss=False, anneal_lr=False, clip_coef=0.005, num_steps=64, total_timesteps=256
     )
     if script is ppo_discrete:  # it keeps its running statistics another way too
-        settings |= dict(norm_obs=False, norm_reward=False, optimizer="adam")
+        settings |= dict(norm_obs=False, norm_reward=False)
     args = script.Args(
         **tiny(script, env_kwargs, env_id=env_id, update_epochs=2, seed=2, **settings)
     )

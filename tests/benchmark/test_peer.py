@@ -25,7 +25,6 @@ def command(words):
     [
         (ppo_discrete, "--shared-trunk"),
         (ppo_discrete, "--clip-vloss"),  # the script's default, so only typing it asks for it
-        (ppo_discrete, "--optimizer muon"),
         (ppo_discrete, "--compile"),
         (ppo_discrete, "--track"),
         (ppo_discrete, "--no-conv"),

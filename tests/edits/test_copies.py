@@ -16,14 +16,14 @@ from command_line import succeed, to_flags
 from helpers import MARKER, ROOT, SCRIPTS, VECTOR_SCRIPTS, load, same_weights, tiny, train_tiny
 
 import ppo_atari
+import ppo_continuous_beta
 
 # Every other definition that two scripts share by name must be the same to the letter.
 OWN = {"SCRIPT", "TaskArgs", "PPOArgs", "Args", "Agent", "make_env", "train", "evaluate"}
 OWN |= {"load_checkpoint", "check_args"}
 OWN_TO_BETA = OWN | {"make_optimizer", "orthogonal", "Tidy"}
 OWN_TO_ATARI = OWN | {"learn", "Rollout", "collect", "make_batch", "Tidy", "make_envs", "set_up"}
-OWN_TO_ATARI |= {"name_the_cause", "describe_run", "describe_spaces", "play", "inherit"}
-OWN_TO_ATARI |= {"make_optimizer", "restore"}
+OWN_TO_ATARI |= {"name_the_cause", "describe_run", "describe_spaces", "play", "inherit", "restore"}
 
 
 def read_definitions(script):
@@ -65,10 +65,14 @@ def test_ppo_comes_first(script):
 
 
 IS_OVER = pytest.mark.xfail(strict=True, reason="the script is over this limit")
-ONLY_ATARI_FITS = [ppo_atari, *(pytest.param(other, marks=IS_OVER) for other in VECTOR_SCRIPTS)]
 
 
-@pytest.mark.parametrize("script", ONLY_ATARI_FITS, ids=lambda script: script.SCRIPT)
+def all_but(*over):
+    cases = [pytest.param(one, marks=IS_OVER if one in over else ()) for one in SCRIPTS]
+    return pytest.mark.parametrize("script", cases, ids=lambda script: script.SCRIPT)
+
+
+@all_but(ppo_continuous_beta)
 def test_the_cut_comes_by_its_line(script):
     assert Path(script.__file__).read_text().partition(MARKER)[0].count("\n") < 560
 
@@ -79,7 +83,7 @@ def test_a_script_fits_its_limit(script):
     assert text.count("\n") <= 1000 and len(text) <= 44_000
 
 
-@pytest.mark.parametrize("script", ONLY_ATARI_FITS, ids=lambda script: script.SCRIPT)
+@all_but(*VECTOR_SCRIPTS)
 def test_a_script_grows_no_further(script):
     text = Path(script.__file__).read_text()
     assert text.count("\n") <= 1170 and len(text) <= 58_400
