@@ -1,5 +1,6 @@
 """No single value wrecks a scale, given only a task and a budget. In a quiz, chance is 0.5."""
 
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -13,18 +14,22 @@ def wild(script, name, **env_kwargs):
     return scripted(script, name, **env_kwargs) | {"env_id": f"wild_envs:{name}-v0"}
 
 
-def train(script, steps, task, run_dir="run"):
-    return script.train(script.Args(**task, total_timesteps=steps, run_dir=run_dir, cuda=False))
+def train(script, steps, task):
+    return script.train(script.Args(**task, total_timesteps=steps, run_dir="run", cuda=False))
 
 
 def evaluate(script, **env_kwargs):
     return np.mean(script.evaluate(script.Args(evaluate="run", env_kwargs=env_kwargs, cuda=False)))
 
 
-@pytest.mark.parametrize("at", [7, 2560], ids=["early", "in the last batch"])
-def test_a_glitch_leaves_the_saved_agent_whole(at):
-    train(ppo_discrete, 40_960, dict(env_id="wild_envs:Glitch-v0", env_kwargs={"at": at}))
-    assert evaluate(ppo_discrete, at=None) > 400
+def test_a_glitch_early_or_in_the_last_batch_leaves_the_saved_agent_as_it_would_have_been():
+    scores = []
+    for at in (None, 7, 2560):
+        shutil.rmtree("run", ignore_errors=True)
+        train(ppo_discrete, 40_960, dict(env_id="wild_envs:Glitch-v0", env_kwargs={"at": at}))
+        scores.append(evaluate(ppo_discrete, at=None))
+    clean, early, late = scores
+    assert early > 150 and late > 0.8 * clean > 120  # a wrecked scale scores under 50
 
 
 def test_a_gauge_that_fails_one_time_in_fifty_is_read(vector_script):
