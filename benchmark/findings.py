@@ -143,7 +143,7 @@ def find_no_exploration(run: Evidence) -> str:
     return (
         f"The policy had lost nearly all its randomness by step {still[0]:,.0f}, and the score has "
         "stood still for half the run. Unless that score is the best there is, raise --ent-coef or "
-        "lower --learning-rate."
+        "lower --learning-rate. If wrong actions are costly, add --no-norm-adv."
     )
 
 

@@ -64,6 +64,7 @@ CASES = {
     "frozen": (
         {
             "env_id": "flawed_envs:Lure-v0",
+            "env_kwargs": {"length": 20},  # too long for luck to find the prize
             "learning_rate": 0.01,
             "ent_coef": 0.0,
             "total_timesteps": 10240,

@@ -63,6 +63,8 @@ def test_resuming_restores_every_part_of_the_state(script):
     saved = load()
     script.train(script.Args(resume="run", stop_at=32))  # loads the state, and saves it again
     assert saved["optimizer"][1]["exp_avg"].any()
+    for state in saved["optimizer"].values():  # as loading does to Muon's
+        state["step"] = torch.as_tensor(state["step"], dtype=torch.float32)
     for name, value in load().items():
         if name in ("agent", "optimizer", "torch_rng"):
             torch.testing.assert_close(value, saved[name], rtol=0, atol=0)
