@@ -53,7 +53,7 @@ class TaskArgs:  # what is learnt, and by which network; fixed for the life of a
 @dataclass
 class PPOArgs:  # how it is learnt; Args, further down, joins both with the flags for running
     total_timesteps: int = 1_000_000  # rounded down to whole batches
-    optimizer: Literal["muon", "adam"] = "muon"  # the paper has Adam
+    optimizer: Literal["muon", "adam"] = "muon"  # for vectors; images and the paper have Adam
     learning_rate: float = 1e-3  # the size of its steps
     value_learning_rate: float | None = None  # the critic's, if it differs
     anneal_lr: bool = True  # lower the rate linearly to zero
@@ -355,7 +355,8 @@ def make_optimizer(agent: Agent, args: Args) -> torch.optim.Optimizer:
     others = [part for name, part in agent.named_parameters() if not name.startswith("critic.")]
     groups: list[dict] = [{"params": others}, {"params": agent.critic.parameters(), "lr": rate}]
     heads = [*agent.actor.parameters()][-2:] + [*agent.critic.parameters()][-2:]
-    kind: Any = partial(Muon, heads) if args.optimizer == "muon" else torch.optim.Adam
+    is_muon = args.optimizer == "muon" and not agent.pixels  # Adam learns from images far sooner
+    kind: Any = partial(Muon, heads) if is_muon else torch.optim.Adam
     return kind(groups, args.learning_rate, eps=1e-5, fused=True)
 
 
@@ -623,6 +624,8 @@ def train(args: Args) -> Summary:
         require(not unbounded, f"a Beta policy needs bounds on the action's dimensions {unbounded}")
         is_plain = agent.pixels or args.frame_stack == args.action_repeat == 1
         require(is_plain, "--frame-stack and --action-repeat are for images")
+        wants_muon = "optimizer" in args.given and args.optimizer == "muon"
+        require(not (wants_muon and agent.pixels), "--optimizer muon is for vectors, not images")
         run = Run(folder, start, args, stack)
         last_step = args.total_timesteps - (args.total_timesteps - step) % args.batch_size
         stop_at = min(args.stop_at or last_step, last_step)

@@ -4,7 +4,7 @@ from copy import deepcopy
 
 import pytest
 import torch
-from helpers import import_edited, load, make_agent, train_tiny
+from helpers import import_edited, load, make_agent, scripted, train_tiny
 
 import ppo_continuous_beta as beta
 
@@ -73,3 +73,12 @@ def test_a_run_keeps_its_optimizer(name, key):
     with pytest.raises(beta.RunError, match=f"would lose the run's .*{name}"):
         beta.train(beta.Args(resume="run", optimizer=other))
     assert beta.train(beta.Args(resume="run")).global_step == 64
+
+
+def test_images_take_adam_and_refuse_muon():
+    images = scripted(beta, "Canvas")
+    with pytest.raises(beta.RunError, match="--optimizer muon is for vectors"):
+        train_tiny(beta, **images, optimizer="muon")
+    train_tiny(beta, **images, stop_at=32)
+    assert beta.train(beta.Args(resume="run")).global_step == 64
+    assert load()["optimizer_name"] == "Adam"

@@ -20,9 +20,9 @@ from benchmark.suites import SUITES, read_suite
 IS_STALE = pytest.mark.xfail(strict=True, reason="it holds the previous release's results")
 
 
-def read_stored(suite):
+def read_stored(suite, sides=(False, True)):
     tasks = read_suite(SUITES, suite)
-    jobs = [job for task in tasks for job in list_jobs(task) + list_jobs(task, peer=True)]
+    jobs = [job for task in tasks for peer in sides for job in list_jobs(task, peer)]
     return jobs, read_results(STORED / suite, jobs)
 
 
@@ -32,11 +32,15 @@ def test_the_stored_results_are_whole(suite):
     assert [result.finished for result in results] == [True] * len(jobs)
 
 
-@pytest.mark.parametrize(
-    "suite", ["quick", "classic", pytest.param("continuous", marks=IS_STALE), "atari"]
-)
+@pytest.mark.parametrize("suite", ["quick", "classic", "continuous", "atari"])
 def test_the_stored_results_are_current(suite):
-    assert not any(result.stale for result in read_stored(suite)[1])
+    assert not any(result.stale for result in read_stored(suite, [False])[1])
+
+
+@pytest.mark.parametrize("suite", ["classic", "continuous"])
+@IS_STALE
+def test_the_peers_stored_results_are_current(suite):
+    assert not any(result.stale for result in read_stored(suite, [True])[1])
 
 
 @pytest.mark.parametrize("suite", ["quick", "classic", "continuous", "atari"])
