@@ -34,7 +34,9 @@ def test_the_stored_results_are_whole(suite):
 
 @pytest.mark.parametrize("suite", ["quick", "classic", "continuous", "atari"])
 def test_the_stored_results_are_current(suite):
-    assert not any(result.stale for result in read_stored(suite, [False])[1])
+    _, results = read_stored(suite, [False])
+    assert not any(result.stale for result in results)
+    assert all("probe" in result.notes for result in results)  # or any refactor makes them stale
 
 
 @pytest.mark.parametrize("suite", ["classic", "continuous"])
