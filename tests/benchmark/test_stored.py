@@ -39,8 +39,7 @@ def test_the_stored_results_are_current(suite):
     assert all("probe" in result.notes for result in results)  # or any refactor makes them stale
 
 
-@pytest.mark.parametrize("suite", ["classic", "continuous"])
-@IS_STALE
+@pytest.mark.parametrize("suite", ["classic", pytest.param("continuous", marks=IS_STALE)])
 def test_the_peers_stored_results_are_current(suite):
     assert not any(result.stale for result in read_stored(suite, [True])[1])
 
