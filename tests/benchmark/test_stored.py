@@ -17,7 +17,7 @@ from benchmark.provenance import list_jobs
 from benchmark.results import STORED, read_results
 from benchmark.suites import SUITES, read_suite
 
-IS_STALE = pytest.mark.xfail(strict=True, reason="it holds the previous release's results")
+IS_STALE = pytest.mark.xfail(strict=True, reason="Hopper and Walker2d have the old lambda")
 
 
 def read_stored(suite, sides=(False, True)):
