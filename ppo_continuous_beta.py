@@ -624,7 +624,7 @@ def train(args: Args) -> Summary:
         require(not unbounded, f"a Beta policy needs bounds on the action's dimensions {unbounded}")
         is_plain = agent.pixels or args.frame_stack == args.action_repeat == 1
         require(is_plain, "--frame-stack and --action-repeat are for images")
-        wants_muon = "optimizer" in args.given and args.optimizer == "muon"
+        wants_muon = "optimizer" in args.given and args.optimizer == "muon"  # type: ignore
         require(not (wants_muon and agent.pixels), "--optimizer muon is for vectors, not images")
         run = Run(folder, start, args, stack)
         last_step = args.total_timesteps - (args.total_timesteps - step) % args.batch_size
