@@ -293,14 +293,16 @@ class Agent(nn.Module):
         scaled = np.subtract(obs, self.centre.value, out=np.empty(obs.shape, np.float32))
         scaled *= (self.log_spread.count > 0) / np.exp(self.log_spread.value)  # 0 until it varies
         if self.squash_obs:  # straight near 0, and like a logarithm far out
-            scaled = 2 * np.arcsinh(scaled / 3, out=scaled)
+            scaled = 2 * np.arcsinh(scaled / 2, out=scaled)
         return scaled.clip(-10, 10, out=scaled)  # in place, since a batch of images is large
 
     def measure(self, obs: np.ndarray) -> None:
-        """Each feature's centre and spread, by medians and logs: no one value moves them far."""
+        """Each feature's median, and mean distance from it. No one value moves them far."""
         rows = np.concatenate(obs)[:: obs.size // 2_000_000 + 1].astype(float)  # a sample will do
         self.centre.add(np.median(rows, 0, keepdims=True))
-        self.log_spread.add(np.ma.log(abs(rows - self.centre.value)))
+        distances = np.ma.masked_equal(abs(rows - self.centre.value), 0)
+        cap = 10 * np.exp(np.ma.log(distances).mean(0))  # ten times their geometric mean
+        self.log_spread.add(np.ma.log(np.minimum(distances, cap).mean(0, keepdims=True)))
 
     def scale_rewards(self, rollout: Rollout, episodes: list, gamma: float) -> np.ndarray:
         """Divides them by the usual size of their discounted sum."""
@@ -904,8 +906,8 @@ def upgrade_scales(state: dict, settings: dict, step: int) -> None:
     count, mean, std = read("obs")
     if "trunk.0.brightest" in state:  # so large a count keeps it still
         count, std = 1e12 * step, state.pop("trunk.0.brightest").item()
-    write("centre", mean, count / settings["num_envs"] / settings["num_steps"])
-    write("log_spread", np.log(std), 1 + count * (std > 1e-12 * (1 + abs(mean))))
+    write("centre", mean, batches := count / settings["num_envs"] / settings["num_steps"])
+    write("log_spread", np.log(std), 1 + batches * (std > 1e-12 * (1 + abs(mean))))
     count, mean, std = read("return")
     write("log_return", np.log(np.hypot(mean, std)), count / settings["num_steps"])
     write("level", 0.0, 0)

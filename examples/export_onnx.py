@@ -37,7 +37,7 @@ class Policy(nn.Module):
         if not agent.norm_obs:
             return obs / (255 if agent.pixels else 1)
         scaled = ((obs.double() - self.centre) * self.gain).float()
-        return (2 * torch.asinh(scaled / 3) if agent.squash_obs else scaled).clamp(-10, 10)
+        return (2 * torch.asinh(scaled / 2) if agent.squash_obs else scaled).clamp(-10, 10)
 
     def forward(self, obs: Tensor) -> Tensor:
         agent, space = self.agent, self.agent.action_space

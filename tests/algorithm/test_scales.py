@@ -30,25 +30,32 @@ def test_a_mean_skips_masked_entries_and_can_fade(vector_script):
     assert mean.value == pytest.approx([6, 5.5])
 
 
-def test_the_centre_is_the_median_and_the_spread_a_geometric_mean(agent):
+def test_the_centre_is_the_median_and_the_spread_a_mean_of_capped_distances(agent):
     """The second feature never varies, and the third is too fine for float32."""
     offsets = np.array([-1, 0, 0, 4, 2000])
     agent.measure(np.stack([5 + offsets, 0 * offsets + 7, 1e12 + offsets], 1)[None])
-    inputs = agent.normalize(np.array([[65, 8, 1e12 - 60], [1e30, 1e30, -1e30]]))
-    bent = 2 * np.arcsinh(1)  # at three times the spread of 20
+    inputs = agent.normalize(np.array([[5 + 205, 8, 1e12 - 205], [1e30, 1e30, -1e30]]))
+    bent = 2 * np.arcsinh(3 / 2)  # three spreads are 1 + 4 + 200, as the geometric mean is 20
     np.testing.assert_allclose(inputs, [[bent, 0, -bent], [10, 0, -10]], rtol=1e-5)
     assert inputs.dtype == np.float32
 
 
 def test_a_rare_feature_is_not_blown_up(agent):
     agent.measure(np.eye(1000)[None])
-    assert agent.normalize(np.eye(1000)).max() == pytest.approx(2 * np.arcsinh(1 / 3))
+    assert agent.normalize(np.eye(1000)).max() == pytest.approx(2 * np.arcsinh(1 / 2))
+
+
+def test_a_joint_that_often_rests_at_its_stop_is_scaled_by_its_swing(agent):
+    angles = np.concatenate([np.linspace(-0.1, 0.1, 600), np.linspace(0, 2, 400)])[:, None]
+    agent.measure(angles[None])
+    assert 1 < agent.normalize(angles).std() < 1.4  # 2.2 with a geometric mean of distances
 
 
 def test_a_sample_of_a_large_batch_finds_the_same_spread(agent):
-    agent.measure(np.random.default_rng(0).uniform(-1, 1, (64, 16, 6000)))
-    assert agent.log_spread.count.max() <= 1024 / 4
-    assert agent.log_spread.value.mean() == pytest.approx(-1, abs=0.05)
+    obs = np.random.default_rng(0).uniform(-1, 1, (64, 16, 6000))
+    obs[:, 1::2] *= 5  # a sample of every fourth row meets none of these
+    agent.measure(obs)
+    assert np.exp(agent.log_spread.value).mean() == pytest.approx(0.5, abs=0.02)
 
 
 def test_rewards_are_scaled_by_the_root_mean_square_of_their_discounted_sum(agent, scale):

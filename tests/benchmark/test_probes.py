@@ -49,7 +49,7 @@ def difference_after(task, *changes):
         ("ppo_discrete", ".clip(-10, 10", ".clip(-5, 5"),
         ("ppo_discrete", "eps=1e-5", "eps=1e-8"),
         ("ppo_continuous_beta", "range(5)", "range(4)"),
-        ("ppo_discrete", "arcsinh(scaled / 3", "arcsinh(scaled / 2"),
+        ("ppo_discrete", "arcsinh(scaled / 2", "arcsinh(scaled / 3"),
         ("ppo_discrete", "np.median(rows, 0,", "np.mean(rows, 0,"),
         ("ppo_continuous_beta", "if args.norm_reward:", "if False:"),
         ("ppo_continuous_beta", "if args.norm_adv:", "if False:"),
