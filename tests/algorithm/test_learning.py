@@ -13,7 +13,7 @@ def test_discrete_learns_cartpole():
 
 def test_beta_learns_pendulum():
     settings = dict(
-        total_timesteps=50_000,
+        total_timesteps=80_000,
         num_steps=64,
         num_minibatches=4,
         learning_rate=3e-3,
@@ -21,7 +21,7 @@ def test_beta_learns_pendulum():
         cuda=False,
     )
     summary = ppo_continuous_beta.train(ppo_continuous_beta.Args(**settings))
-    assert np.mean(summary.episodic_returns[-30:]) > -500  # a random policy scores -1,200
+    assert np.mean(summary.episodic_returns[-30:]) > -400  # a random policy scores -1,200
 
 
 def test_the_convolution_learns_from_colour_pixels(vector_script):
