@@ -50,12 +50,17 @@ OBSERVATIONS = {
 }
 
 
+def block():
+    Path("blocked").touch()
+    while True:  # Python leaves a signal that comes just before a sleep until the sleep ends
+        time.sleep(0.1)
+
+
 def fail(fault, obs, reward):
     if fault == "bug":
         raise ZeroDivisionError("a bug of the user's")
     if fault == "block":
-        Path("blocked").touch()
-        time.sleep(1000)
+        block()
     if fault == "chdir":
         os.chdir(tempfile.mkdtemp(dir="."))
     if fault == "rename" and Path("run").exists() and not Path("renamed").exists():
@@ -63,8 +68,7 @@ def fail(fault, obs, reward):
         Path("run").mkdir()  # as a second run would
     if fault == "swallow":
         try:
-            Path("blocked").touch()
-            time.sleep(1000)
+            block()
         except BaseException:
             pass
     if fault == "code":
