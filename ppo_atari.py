@@ -340,16 +340,16 @@ def one_thread() -> Generator[None]:
 # ---- Environments
 
 
-def make_env(args: Args, **more_kwargs: Any) -> gym.Env:
+def make_env(args: Args, noops: int = 30, **more_kwargs: Any) -> gym.Env:
     """[practice] One game under the standard protocol, which scores from other papers assume."""
     settings: Any = args.env_kwargs | more_kwargs | {"frameskip": 1}  # or some ids would skip too
     game: Any = gym.make(args.env_id, **settings)
     is_plain = game.observation_space.shape[2:] == (3,) and game.action_space.shape == ()
     require(is_plain, "it needs RGB frames and buttons; for RAM, use ppo_discrete.py and ale_py:ID")
     buttons = game.get_wrapper_attr("get_action_meanings")()
-    noops = 30 if buttons[0] == "NOOP" else 0  # so that games do not all start alike
-    if args.env_backend == "native" and not game.render_mode:
-        env: gym.Env = KeepScore(NativeGame(game, noops))  # ale-py skips and resizes
+    noops = noops if buttons[0] == "NOOP" else 0  # so that games do not all start alike
+    if choose_backend(args) == "native" and not game.render_mode:
+        env: gym.Env = KeepScore(NativeGame(game, noops))  # auto avoids this if you edit below
     else:
         env = KeepScore(game)  # innermost, where rewards are raw and only a whole game ends
         if noops:
@@ -390,48 +390,6 @@ class KeepScore(gym.Wrapper):  # until asked: an info would lose the games that 
         return games
 
 
-class NativeGame(gym.Env):
-    """A game on a thread of ale-py's. Its lives, FIRE and clipping differ, so ours are used."""
-
-    def __init__(self, game: Any, noops: int) -> None:
-        settings = {key: x for key, x in game.spec.kwargs.items() if key != "obs_type"}
-        settings |= dict(frameskip=FRAME_SKIP, noop_max=noops, stack_num=1, use_fire_reset=False)
-        settings |= dict(num_envs=1, num_threads=1, reward_clipping=False)
-        self.game = ale_py.AtariVectorEnv(**settings)
-        self.observation_space = spaces.Box(0, 255, (84, 84, 1), np.uint8)
-        self.action_space, self.sent = game.action_space, None
-        self.get_action_meanings = game.get_wrapper_attr("get_action_meanings")().copy
-        self.ale = self  # EpisodicLifeEnv asks for ale.lives()
-
-    def lives(self) -> int:
-        return self.info["lives"][0]
-
-    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple:
-        obs, self.info = self.game.reset(seed=seed)
-        return obs.reshape(84, 84, 1), {}
-
-    def send(self, action: Any) -> None:
-        is_safe = self.sent is None and action in self.action_space  # or ale-py would hang
-        require(is_safe, f"native games cannot take the action {action}: does a wrapper change it?")
-        self.game.send(np.array([action]))
-        self.sent = action
-
-    def step(self, action: Any) -> tuple:
-        if action != self.sent:
-            self.send(action)
-        obs, reward, terminated, truncated, self.info = self.game.recv()
-        self.sent = None
-        frames = {"episode_frame_number": self.info["episode_frame_number"][0]}
-        return obs.reshape(84, 84, 1), reward[0], terminated[0], truncated[0], frames
-
-
-class NativeGames(gym.vector.SyncVectorEnv):
-    def step(self, actions: Any) -> Any:
-        for env, action in zip(self.envs, actions, strict=True):  # start all before waiting for one
-            env.get_wrapper_attr("send")(action)
-        return super().step(actions)
-
-
 class Tidy(gym.Wrapper):  # passes on no info: Gymnasium cannot batch every kind
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple:
         if seed is not None:  # an environment may draw from its spaces
@@ -466,13 +424,13 @@ def make_envs(args: Args) -> Any:
         context = "spawn" if torch.cuda.is_available() else None  # CUDA does not survive a fork
         context = "fork" if args.env_backend == "auto" else context  # but the games never use it
         return Workers(makers, autoreset_mode=mode, context=context)
-    vector_env = NativeGames if args.env_backend == "native" else gym.vector.SyncVectorEnv
+    vector_env = NativeGames if choose_backend(args) == "native" else gym.vector.SyncVectorEnv
     return vector_env(makers, copy=False, autoreset_mode=mode)
 
 
 def choose_backend(args: Args) -> str:
-    if args.env_backend != "auto":
-        return args.env_backend
+    if args.is_native or args.env_backend != "auto":
+        return "native" if args.is_native else args.env_backend
     can_fork = sys.platform == "linux" and not multiprocessing.current_process().daemon
     return "workers" if can_fork and joblib.cpu_count() >= 4 and args.num_envs > 1 else "serial"
 
@@ -505,11 +463,12 @@ class Args(PPOArgs, TaskArgs):
     eval_max_steps: int = 27_000  # cut each off after this many steps
     deterministic: bool = False  # take the likeliest action, not a sample
     render: bool = False  # watch in a window
-    __slots__ = ["given"]  # the names of the flags that override a checkpoint's
+    __slots__ = ["given", "is_native"]  # the flags that override a checkpoint's; what train chose
 
     def __new__(cls, *_: Any, **given: Any) -> Any:
         args: Any = super().__new__(cls)
         args.given = set(given) if len(given) < len(fields(cls)) else set()  # replace gives all
+        args.is_native = False
         return args
 
 
@@ -590,6 +549,7 @@ def train(args: Args) -> Summary:
         stack.enter_context(filelock.FileLock(folder / ".lock", timeout=0))  # before any reading
         is_used = {"checkpoint.pt", "best.pt", "episodes.csv"} & set(os.listdir(folder))
         require(args.resume or not is_used, f"{folder} already holds a run: --resume it")
+        args.is_native = args.env_backend == "auto" and can_play_natively(args)
         iterations = stack.enter_context(closing(learn(args, yield_start=True)))
         step, agent, *_ = start = next(iterations)
         run = Run(folder, start, args, stack)
@@ -597,6 +557,8 @@ def train(args: Args) -> Summary:
         stop_at = min(args.stop_at or last_step, last_step)
         say(f"{args.env_id} on {agent.device}: step {step} of {last_step}, in {folder}")
         say(f"{describe_protocol(args)}. {choose_backend(args)}, {agent.precision}")
+        if args.env_backend == "auto" and not args.is_native:
+            say("Not on the faster native backend, which may not play this as make_env does")
         is_watched = sys.stderr.isatty() or "ipykernel" in type(sys.stderr).__module__
         bar = tqdm(initial=step, total=last_step, unit="step", disable=not is_watched)
         try:
@@ -713,8 +675,11 @@ class Run:
 def describe_protocol(args: Args) -> str:
     with make_env(replace(args, env_backend="serial")) as env:
         sticky = env.get_wrapper_attr("ale").getFloat("repeat_action_probability")
-    wrappers = ", ".join(reversed(re.findall(r"<(\w+)(?=<)", str(env))))
-    return f"Protocol: {wrappers}, sticky actions {sticky:g}"
+    return f"Protocol: {', '.join(list_layers(env))}, sticky actions {sticky:g}"
+
+
+def list_layers(env: gym.Env) -> list[str]:
+    return re.findall(r"<(\w+)(?=<)", str(env))[::-1]
 
 
 def read_episodes(folder: Path, count: int) -> array:
@@ -771,6 +736,72 @@ def say(text: str) -> None:
     encoding = sys.stdout.encoding or "utf-8"
     with suppress(OSError):  # the terminal may have closed
         print(text.encode(encoding, "backslashreplace").decode(encoding), flush=True)
+
+
+# ---- Native games
+
+STANDARD = """AtariEnv PassiveEnvChecker OrderEnforcing KeepScore NoopResetEnv MaxAndSkipEnv
+WarpFrame EpisodicLifeEnv FireResetEnv ClipRewardEnv ReshapeObservation FrameStackObservation"""
+
+
+def can_play_natively(args: Args) -> bool:
+    """It is the fastest, but stands in for wrappers: they must be unedited, and look the same."""
+
+    def watch(backend: Any) -> list[bytes]:  # without chance, which each draws in its own way
+        with make_env(replace(args, env_backend=backend), 0, repeat_action_probability=0) as env:
+            env.reset(seed=0)
+            env.action_space.seed(0)
+            return [env.step(env.action_space.sample())[0].tobytes() for _ in range(150)]
+
+    if args.resume and load_checkpoint(args.resume).get("setup", {}).get("backend") != "native":
+        return False
+    with suppress(Exception), make_env(args) as env:  # ale-py refuses some settings
+        is_standard = {*list_layers(env), "FireResetEnv"} == set(STANDARD.split())
+        if is_standard and env.get_wrapper_attr("noop_max") == 30:
+            return watch("native") == watch("serial")
+    return False
+
+
+class NativeGame(gym.Env):
+    """A game on a thread of ale-py's. Its lives, FIRE and clipping differ, so ours are used."""
+
+    def __init__(self, game: Any, noops: int) -> None:
+        settings = {key: x for key, x in game.spec.kwargs.items() if key != "obs_type"}
+        settings |= dict(frameskip=FRAME_SKIP, noop_max=noops, stack_num=1, use_fire_reset=False)
+        settings |= dict(num_envs=1, num_threads=1, reward_clipping=False)
+        self.game = ale_py.AtariVectorEnv(**settings)
+        self.observation_space = spaces.Box(0, 255, (84, 84, 1), np.uint8)
+        self.action_space, self.sent = game.action_space, None
+        self.get_action_meanings = game.get_wrapper_attr("get_action_meanings")().copy
+        self.ale = self  # EpisodicLifeEnv asks for ale.lives()
+
+    def lives(self) -> int:
+        return self.info["lives"][0]
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple:
+        obs, self.info = self.game.reset(seed=seed)
+        return obs.reshape(84, 84, 1), {}
+
+    def send(self, action: Any) -> None:
+        is_safe = self.sent is None and action in self.action_space  # or ale-py would hang
+        require(is_safe, f"native games cannot take the action {action}: does a wrapper change it?")
+        self.game.send(np.array([action]))
+        self.sent = action
+
+    def step(self, action: Any) -> tuple:
+        if action != self.sent:
+            self.send(action)
+        obs, reward, terminated, truncated, self.info = self.game.recv()
+        self.sent = None
+        frames = {"episode_frame_number": self.info["episode_frame_number"][0]}
+        return obs.reshape(84, 84, 1), reward[0], terminated[0], truncated[0], frames
+
+
+class NativeGames(gym.vector.SyncVectorEnv):
+    def step(self, actions: Any) -> Any:
+        for env, action in zip(self.envs, actions, strict=True):  # start all before waiting for one
+            env.get_wrapper_attr("send")(action)
+        return super().step(actions)
 
 
 # ---- Checkpoints

@@ -4,6 +4,7 @@ import os
 import random
 import tempfile
 import time
+from contextlib import suppress
 from copy import deepcopy
 from pathlib import Path
 
@@ -67,10 +68,8 @@ def fail(fault, obs, reward):
         Path("run").rename("renamed")
         Path("run").mkdir()  # as a second run would
     if fault == "swallow":
-        try:
+        with suppress(BaseException):
             block()
-        except BaseException:
-            pass
     if fault == "code":
         return obs | {"codes": np.array([5, 0])} if isinstance(obs, dict) else np.array(
             [5, 0]

@@ -108,7 +108,7 @@ def test_a_script_stays_plain(script):
 def test_the_part_above_the_line_stands_alone_and_learns(script):
     above = Path(script.__file__).read_text().partition(MARKER)[0]
     Path("cut.py").write_text(above.rstrip() + "\n")
-    below = ["restore", "start_workers"]  # only a resume and workers need these
+    below = ["restore", "start_workers", "NativeGame", "NativeGames"]  # a resume, and backends
     lint = ["ruff", "check", "--isolated", "--select=F821", f"--config=builtins={below}"]
     subprocess.run([sys.executable, "-m", *lint, "cut.py"], check=True)
     cut = runpy.run_path("cut.py")

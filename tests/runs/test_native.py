@@ -6,7 +6,7 @@ import ale_py
 import numpy as np
 import pytest
 from command_line import refusal, succeed
-from helpers import read_episodes, tiny
+from helpers import import_edited, load, read_episodes, tiny, train_tiny
 from stable_baselines3.common.atari_wrappers import NoopResetEnv
 
 import ppo_atari
@@ -87,3 +87,54 @@ def test_native_refuses_settings_that_it_would_ignore():
         ppo_atari, env_id="ALE/Breakout-v5", env_kwargs={"difficulty": 1}, env_backend="native"
     )
     assert "'difficulty'" in refusal(ppo_atari, **settings)
+
+
+def by_default(env_id="BreakoutNoFrameskip-v4", **changes):
+    return tiny(ppo_atari, env_id=env_id, env_backend="auto", **{"stop_at": 16} | changes)
+
+
+@pytest.mark.parametrize(
+    ("env_id", "env_kwargs", "is_native"),
+    [
+        ("BreakoutNoFrameskip-v4", {}, True),
+        ("ALE/Breakout-v5", {"difficulty": 1}, False),
+        ("QbertNoFrameskip-v4", {}, False),  # its frames differ only once Q*bert jumps
+    ],
+)
+def test_the_default_is_native_where_the_game_is_the_same(
+    monkeypatch, env_id, env_kwargs, is_native
+):
+    steps, step = [], ppo_atari.NativeGames.step
+    monkeypatch.setattr(ppo_atari.NativeGames, "step", lambda *both: steps.append(1) or step(*both))
+    output = succeed(ppo_atari, **by_default(env_id, env_kwargs=env_kwargs))
+    assert bool(steps) == is_native == (load()["setup"]["backend"] == "native")
+    assert ("Not on the faster native backend" in output) != is_native
+
+
+SKIP = "        env = atari_wrappers.MaxAndSkipEnv(env, FRAME_SKIP)"
+YOURS = "    # Your wrappers go here."
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        (SKIP, SKIP.replace("FRAME_SKIP", "2")),
+        (SKIP, "        env = gym.wrappers.TimeLimit(env, 10_000)\n" + SKIP),
+        ("NoopResetEnv(env, noops)", "NoopResetEnv(env, 100)"),
+        ("        if noops:\n", "        if False:\n"),
+        (YOURS, "    env = gym.wrappers.StickyAction(env, 0.001)\n" + YOURS),
+    ],
+    ids=["skip", "inner wrapper", "more no-ops", "no no-ops", "rare change of action"],
+)
+def test_the_default_leaves_an_edited_game_to_its_wrappers(change):
+    mine = import_edited(ppo_atari, change)
+    assert not mine.can_play_natively(mine.Args())
+
+
+def test_a_resume_stays_native_until_the_wrappers_are_edited_and_does_not_go_back():
+    train_tiny(ppo_atari, **by_default())
+    mine, backends = import_edited(ppo_atari, (SKIP, SKIP.replace("FRAME_SKIP", "3"))), []
+    for script, stop_at in [(ppo_atari, 32), (mine, 48), (ppo_atari, 64)]:
+        script.train(script.Args(resume="run", stop_at=stop_at))
+        backends.append(load()["setup"]["backend"])
+    assert [backend == "native" for backend in backends] == [True, False, False]
