@@ -428,7 +428,7 @@ def make_envs(args: Args) -> Any:
     return vector_env(makers, copy=False, autoreset_mode=mode)
 
 
-def choose_backend(args: Args) -> str:
+def choose_backend(args: Any) -> str:
     if args.is_native or args.env_backend != "auto":
         return "native" if args.is_native else args.env_backend
     can_fork = sys.platform == "linux" and not multiprocessing.current_process().daemon
@@ -540,7 +540,7 @@ class Summary(NamedTuple):
     run_dir: Path
 
 
-def train(args: Args) -> Summary:
+def train(args: Any) -> Summary:
     """Learn in a run folder. However it ends, the last whole iteration is saved."""
     args = resolve_args(args)
     name = f"{args.env_id}__{args.exp_name}__{args.seed}__{datetime.now():%Y%m%d-%H%M%S-%f}"
@@ -747,18 +747,18 @@ WarpFrame EpisodicLifeEnv FireResetEnv ClipRewardEnv ReshapeObservation FrameSta
 def can_play_natively(args: Args) -> bool:
     """It is the fastest, but stands in for wrappers: they must be unedited, and look the same."""
 
-    def watch(backend: Any) -> list[bytes]:  # without chance, which each draws in its own way
-        with make_env(replace(args, env_backend=backend), 0, repeat_action_probability=0) as env:
-            env.reset(seed=0)
-            env.action_space.seed(0)
-            return [env.step(env.action_space.sample())[0].tobytes() for _ in range(150)]
+    def watch(backend: Any) -> np.ndarray:  # without chance, which each draws in its own way
+        env: Any = make_env(replace(args, env_backend=backend), 0, repeat_action_probability=0)
+        env.reset(seed=0)
+        actions = np.random.default_rng(0).integers(env.action_space.n, size=150)
+        return np.array([env.step(action)[0] for action in actions])
 
     if args.resume and load_checkpoint(args.resume).get("setup", {}).get("backend") != "native":
         return False
     with suppress(Exception), make_env(args) as env:  # ale-py refuses some settings
-        is_standard = {*list_layers(env), "FireResetEnv"} == set(STANDARD.split())
-        if is_standard and env.get_wrapper_attr("noop_max") == 30:
-            return watch("native") == watch("serial")
+        layers, noops = {*list_layers(env), "FireResetEnv"}, env.get_wrapper_attr("noop_max")
+        if layers == set(STANDARD.split()) and noops == 30:
+            return np.array_equal(watch("native"), watch("serial"))
     return False
 
 
@@ -955,7 +955,7 @@ def evaluate(args: Any) -> list[float]:
     args, results = resolve_args(args), []
     folder = args.run_dir or (args.evaluate if args.evaluate.is_dir() else args.evaluate.parent)
     mode = "deterministic" if args.deterministic else "sampled"
-    drawing = {"render_mode": "rgb_array"} if args.capture_video else {}
+    drawing: dict = {"render_mode": "rgb_array"} if args.capture_video else {}
     drawing |= {"render_mode": "human"} if args.render else {}
     with guard(args) as stack:
         device = set_up(args)
