@@ -14,11 +14,12 @@ import joblib
 from benchmark import BenchmarkError, run_command
 from benchmark.pages import format_table
 from benchmark.provenance import describe_machine
+from benchmark.suites import are_seeds
 from benchmark.timing import COLUMNS, TABLES, Workload, race_to_score, time_in_turns
 
-WORKLOADS, RACES = TABLES["equal-settings"], TABLES["time-to-score"]
+Table = Literal["equal-settings", "time-to-score", "atari"]
+WORKLOADS, RACES = TABLES["equal-settings"], TABLES["time-to-score"] | TABLES["atari"]
 PEERS = {"SB3 defaults": ["benchmark.peer", "defaults"], "SB3 Zoo": ["benchmark.zoo"]}
-SEEDS = (1, 2, 3)
 PATIENCE = 10  # a side has this many times the other's time to reach a score
 
 
@@ -62,17 +63,23 @@ def tabulate_speeds(name: str, device: str, pairs: int) -> str:
     return format_table([name, *COLUMNS], rows)
 
 
+def list_peers(name: str) -> list[str]:
+    """Stable-Baselines3's defaults have no wrappers or convolution for Atari."""
+    return ["SB3 Zoo"] if name in TABLES["atari"] else list(PEERS)
+
+
 def race(name: str, seed: int, device: str, max_seconds: float) -> list[float]:
     """Our seconds to the score, and each peer's. Each is given only the task, seed and device."""
     script, score = RACES[name]["script"], RACES[name]["score"]
     flags = ["--env-id", RACES[name]["env_id"], "--seed", str(seed), "--device", device]
     ours = race_to_score([script, *flags], score, max_seconds)
     limit = PATIENCE * ours if math.isfinite(ours) else max_seconds
-    peers = [race_to_score([*program, *flags], score, limit) for program in PEERS.values()]
+    sides = list_peers(name)
+    peers = [race_to_score([*PEERS[side], *flags], score, limit) for side in sides]
     due = PATIENCE * max(filter(math.isfinite, peers), default=0)
     if math.isinf(ours) and max_seconds < due:  # ours may have been cut off too soon
         ours = race_to_score([script, *flags], score, due)
-    seconds = ", ".join(f"{side} {time:.1f} s" for side, time in zip(PEERS, peers, strict=True))
+    seconds = ", ".join(f"{side} {time:.1f} s" for side, time in zip(sides, peers, strict=True))
     print(f"{name}, seed {seed}: ours {ours:.1f} s, {seconds}", file=sys.stderr)
     return [ours, *peers]
 
@@ -108,7 +115,8 @@ def tabulate_races(times: dict[str, list[list[float]]]) -> str:
     for column in zip(*ratios, strict=True):
         mean = geometric_mean(column) if all(map(math.isfinite, column)) else math.nan
         rows[-1] += ["", format_ratio(mean)]
-    titles = [title for side in PEERS for title in (f"{side}, s", "Over ours")]
+    sides = list_peers(next(iter(times)))
+    titles = [title for side in sides for title in (f"{side}, s", "Over ours")]
     return format_table(["Task", "Score", "Ours, s", *titles], rows)
 
 
@@ -118,29 +126,28 @@ def format_ratio(ratio: float) -> str:
 
 
 def main(
-    tables: tuple[Literal["equal-settings", "time-to-score"], ...] = (
-        "equal-settings",
-        "time-to-score",
-    ),
+    tables: tuple[Table, ...] = ("equal-settings", "time-to-score"),
     tasks: tuple[str, ...] = (),
     device: str = "cpu",
     pairs: int = 3,
     max_seconds: float = 1800,
+    seeds: tuple[int, ...] = (1, 2, 3),
 ) -> int:
     """Print tables of steps a second at equal settings, and of seconds to a score at the defaults.
 
     Args:
-        tables: which tables to make
+        tables: which tables to make; atari is Breakout's time to a score
         tasks: only these tasks of benchmark/speed.toml, such as CartPole
         device: the torch device for both sides
         pairs: how many times the sides take turns at equal settings
         max_seconds: when to give up on a score that neither side has reached
+        seeds: those of the races to a score
     """
-    workloads = [
-        name for name in tasks or WORKLOADS if name in WORKLOADS and "equal-settings" in tables
-    ]
-    races = [name for name in tasks or RACES if name in RACES and "time-to-score" in tables]
-    if unknown := set(tasks) - {*workloads, *races}:
+    chosen = {
+        table: [name for name in tasks or TABLES[table] if name in TABLES[table]]
+        for table in tables
+    }
+    if unknown := set(tasks).difference(*chosen.values()):
         raise BenchmarkError(
             f"{min(unknown)} is in none of the chosen --tables: see benchmark/speed.toml"
         )
@@ -148,14 +155,18 @@ def main(
         raise BenchmarkError(
             "--pairs must be 3 or more, for a median to mean something, and --max-seconds above 0"
         )
+    if not seeds or not are_seeds(list(seeds)):
+        raise BenchmarkError("--seeds must be different whole numbers, from 0 to 2**32 - 1")
+    workloads = chosen.pop("equal-settings", [])
+    races = [names for names in chosen.values() if names]
     if races and sys.platform == "darwin":
         raise BenchmarkError("macOS cannot hold a process to one core: use --tables equal-settings")
     print("; ".join(describe_machine().values()))
     for name in workloads:
         print("\n" + tabulate_speeds(name, device, pairs), flush=True)
-    if races:
-        times = {name: [race(name, seed, device, max_seconds) for seed in SEEDS] for name in races}
-        print("\n" + tabulate_races(times))
+    for names in races:
+        times = {name: [race(name, seed, device, max_seconds) for seed in seeds] for name in names}
+        print("\n" + tabulate_races(times), flush=True)
     return 0
 
 

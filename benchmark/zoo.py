@@ -7,9 +7,9 @@ import tomllib
 from pathlib import Path
 
 from stable_baselines3 import PPO
-from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.env_util import make_atari_env, make_vec_env
 from stable_baselines3.common.utils import LinearSchedule
-from stable_baselines3.common.vec_env import VecNormalize
+from stable_baselines3.common.vec_env import VecEnv, VecFrameStack, VecNormalize
 from torch import nn
 
 from benchmark import BenchmarkError, run_command
@@ -26,7 +26,10 @@ def make_model(env_id: str, seed: int, device: str) -> PPO:
     for name in tuned.get("annealed", []):
         settings[name] = LinearSchedule(settings[name], end=0, end_fraction=1)
     seed *= 1000  # it seeds its environments seed + i
-    envs = make_vec_env(env_id, tuned["envs"], seed)
+    if tuned.get("atari"):
+        games = VecFrameStack(make_atari_env(f"ale_py:{env_id}", tuned["envs"], seed), 4)
+        return PPO("CnnPolicy", games, **settings, seed=seed, device=device)
+    envs: VecEnv = make_vec_env(env_id, tuned["envs"], seed)
     if tuned.get("normalize"):
         envs = VecNormalize(envs, gamma=settings["gamma"])
     policy = tuned.get("policy", {}) | {

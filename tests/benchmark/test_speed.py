@@ -99,6 +99,14 @@ def test_each_side_gets_ten_times_the_others_time_and_no_setting(outcomes, limit
 
 
 @pytest.mark.skipif(sys.platform == "darwin", reason="macOS cannot hold a process to one core")
+def test_breakout_races_the_zoo_alone_in_a_table_of_its_own(monkeypatch, capsys):
+    seconds = {"ppo_atari": 10, "benchmark.zoo": 70}
+    monkeypatch.setattr(speed, "race_to_score", lambda command, *_: seconds[command[0]])
+    assert speed.main(("atari",), seeds=(4, 5)) == 0
+    assert "| Breakout | 30 | 10.0; 10.0 | 70.0; 70.0 | 7.00 |" in capsys.readouterr().out
+
+
+@pytest.mark.skipif(sys.platform == "darwin", reason="macOS cannot hold a process to one core")
 @pytest.mark.parametrize(
     "program", [["ppo_discrete"], *speed.PEERS.values()], ids=["ours", *speed.PEERS]
 )
@@ -139,8 +147,8 @@ def test_the_sides_take_turns_with_the_peer_at_its_fastest(timed, monkeypatch):
         for line in speed.tabulate_speeds("Breakout", "cuda", pairs=3).splitlines()
     ]
     assert rows[2] == ["Stable-Baselines3, `--num-threads 1 --env-backend workers`", "", "2"]
-    assert rows[6] == ["Ours, `--env-backend native --compile`", "**1.00** (1.00 to 1.00)", "2"]
-    assert rows[8] == ["Environment alone, `--env-backend native`", "", "9"]
+    assert rows[6] == ["Ours, `--compile`", "**1.00** (1.00 to 1.00)", "2"]
+    assert rows[9] == ["Environment alone, `--env-backend native`", "", "9"]
     assert [workload.script for workload in timed[-15:]] == [
         "benchmark.peer ppo_atari",
         *["ppo_atari"] * 4,

@@ -25,6 +25,12 @@ def test_schedules_normalising_and_the_network_reach_the_model():
     assert layers[0].out_features == 256 and isinstance(layers[1], nn.ReLU)
 
 
+def test_atari_gets_stacked_frames_and_a_convolution():
+    model = zoo.make_model("BreakoutNoFrameskip-v4", 1, "cpu")
+    assert model.observation_space.shape == (4, 84, 84)
+    assert model.policy.features_extractor.cnn[0].out_channels == 32
+
+
 def test_a_task_that_was_not_tuned_is_refused():
     with pytest.raises(BenchmarkError, match="has no Ant-v5, only CartPole-v1"):
         zoo.make_model("Ant-v5", 1, "cpu")
