@@ -17,8 +17,6 @@ from benchmark.provenance import list_jobs
 from benchmark.results import STORED, read_results
 from benchmark.suites import SUITES, read_suite
 
-IS_STALE = pytest.mark.xfail(strict=True, reason="Hopper and Walker2d have the old lambda")
-
 
 def read_stored(suite, sides=(False, True)):
     tasks = read_suite(SUITES, suite)
@@ -39,7 +37,7 @@ def test_the_stored_results_are_current(suite):
     assert all("probe" in result.notes for result in results)  # or any refactor makes them stale
 
 
-@pytest.mark.parametrize("suite", ["classic", pytest.param("continuous", marks=IS_STALE)])
+@pytest.mark.parametrize("suite", ["classic", "continuous"])
 def test_the_peers_stored_results_are_current(suite):
     assert not any(result.stale for result in read_stored(suite, [True])[1])
 
