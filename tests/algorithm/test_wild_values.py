@@ -7,7 +7,15 @@ import numpy as np
 import pytest
 from helpers import learn_figure, scripted
 
+import ppo_continuous_beta
 import ppo_discrete
+
+# The Beta script's runs take far longer, and test_scales.py checks its normaliser quickly.
+QUICK_AND_SLOW = pytest.mark.parametrize(
+    "vector_script",
+    [ppo_discrete, pytest.param(ppo_continuous_beta, marks=pytest.mark.slow)],
+    ids=lambda script: script.SCRIPT,
+)
 
 
 def wild(script, name, **env_kwargs):
@@ -32,17 +40,20 @@ def test_a_glitch_early_or_in_the_last_batch_leaves_the_saved_agent_as_it_would_
     assert early > 150 and late > 0.8 * clean > 120  # a wrecked scale scores under 50
 
 
+@QUICK_AND_SLOW
 def test_a_gauge_that_fails_one_time_in_fifty_is_read(vector_script):
     task = wild(vector_script, "Gauge", fails=0.02)
     assert learn_figure(vector_script, 30_000, task, "right") > 0.82
 
 
+@QUICK_AND_SLOW
 def test_readings_that_never_varied_in_training_are_ignored(vector_script):
     train(vector_script, 20_000, wild(vector_script, "Gauge"))
     assert evaluate(vector_script, steady=101) == evaluate(vector_script) > 14  # of 20
 
 
 @pytest.mark.parametrize("at", ["always", 1200], ids=["always", "in the last batch"])
+@QUICK_AND_SLOW
 def test_a_bright_pixel_does_not_hide_small_codes(vector_script, at):
     train(vector_script, 20_480, wild(vector_script, "Marked", at=at))
     assert evaluate(vector_script, at="always" if at == "always" else None) > 17
