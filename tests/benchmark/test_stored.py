@@ -84,7 +84,7 @@ def test_the_ablation_table_follows_from_the_stored_runs():
     page = (ROOT / "docs/ablations.md").read_text("utf-8")
     pooled = (stored / "README.md").read_text("utf-8").split("## All tasks")[1]
     verdicts = dict(re.findall(r"^\| ([\w ]+) \| 9 of 9 \|.*\| ([\w ]+) \|$", pooled, re.MULTILINE))
-    assert len(verdicts) == 8
+    assert len(verdicts) == 9
 
     def read_scores(prefix):
         return np.array(
